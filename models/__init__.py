@@ -1,0 +1,1 @@
+"""What everyone shares: values, tables, the store and its migrations."""

@@ -1,0 +1,1 @@
+"""The ways in: the clients, the HTTP API and batch files."""

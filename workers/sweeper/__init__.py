@@ -1,0 +1,1 @@
+"""Duties that every worker performs, one to a file."""
