@@ -102,11 +102,12 @@ def mask_cards(text: str, *, expected: bool = False) -> str:
             mask = f"[card ending {digits[-4:]}]"
             if start >= done:
                 pieces += text[done:start], mask
+                done = end
             elif end > done and plain[end - 4 : end].isdecimal():
                 # Either of two overlapping readings could be the card, so both go, unless the
                 # second only adds a security code.
                 pieces[-1] = mask
-            done = max(done, end)
+                done = end
     return "".join(pieces) + text[done:] if pieces else text
 
 
