@@ -69,7 +69,7 @@ _OTHER_NUMBER = re.compile(
 
 _DOCUMENT = (
     r"(?<![a-z])(?:invoice|inv|order|ord|tracking|shipment|parcel|receipt|ticket|transaction|phone|tel"
-    r"|rechnungs?|bestell(?:ung)?|facture|factura|commande|pedido)"
+    r"|id|rechnungs?|bestell(?:ung)?|facture|factura|commande|pedido)"
 )
 _LABEL = re.compile(
     rf"{_DOCUMENT}(?P<numbered>[ _-]?(?:number|nummer|no|nr|n°|id|#)\.?(?: is)?)?[ :=#\"'-]*\Z", re.IGNORECASE

@@ -85,6 +85,7 @@ def test_masks_a_card_and_nothing_around_it(text, masked):
         "Order number: 4111 1111 1111 1111",
         "INV-4111-1111-1111-1111",
         f"txn_{VISA}",
+        '{"requester_id": 38520000023237}',
         f'{{"order_id": "{VISA}"}}',
         f"0.{VISA}",
         "4111.111111111111",
