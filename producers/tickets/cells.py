@@ -16,7 +16,9 @@ Convert = Callable[[Any], Any]
 
 SHEET_ERRORS = frozenset({"#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!", "#N/A", "#ERROR!"})
 _EXACT_BELOW = 1e15  # A spreadsheet keeps 15 digits.
+_LONGEST_NUMBER = 100
 _MANGLED_ID = re.compile(r"\d(?:[.,]\d+)?E\+\d\d|\d+\.0").fullmatch
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.\s'’])\d{3}(?:\1\d{3})*").fullmatch
 _SURROGATE = re.compile("[\ud800-\udfff]").search
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "on", "wahr", "vrai", "verdadero"), True),
@@ -62,7 +64,9 @@ def to_text(value: Any) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, float):
-        if not abs(value) < _EXACT_BELOW:
+        if not math.isfinite(value):
+            raise BadValue(f"the export has {value} in place of a value")
+        if abs(value) >= _EXACT_BELOW:
             raise BadValue(f"{value} was saved as a number and has lost digits; export it as text")
         return f"{Decimal(f'{value:.15g}'):f}"
     if isinstance(value, list | dict):
@@ -74,9 +78,11 @@ def to_text(value: Any) -> str:
     return str(value)
 
 
-def to_id(value: Any) -> str:
+def to_id(value: Any, *, may_group: bool = False) -> str:
     text = to_text(value)
-    if _MANGLED_ID(text):
+    if text.isdecimal():
+        return unicodedata.normalize("NFKC", text)  # Full-width digits.
+    if _MANGLED_ID(text) or (not may_group and _GROUPED(text)):
         raise BadValue(f"{text!r} is an id that was rewritten as a number; use the original export")
     return text
 
@@ -98,7 +104,7 @@ def to_decimal(value: Any, *, decimal_point: bool) -> Decimal:
     readings = [
         Decimal(re.sub(rf"[^-+\d{point}]", "", text).replace(point, "."))
         for point, shape in _NUMBER_SHAPES.items()
-        if shape.fullmatch(text)
+        if len(text) <= _LONGEST_NUMBER and shape.fullmatch(text)
     ]
     if not readings:
         raise BadValue(f"{quoted(text)} is not a plain number; write it like 1234.50")
@@ -106,6 +112,13 @@ def to_decimal(value: Any, *, decimal_point: bool) -> Decimal:
         small, large = sorted(readings, key=abs)
         raise BadValue(f"{text!r} could be {large} or {small}; write {large} or {small}0")
     return readings[0]
+
+
+def to_amount(value: Any, *, decimal_point: bool) -> str:
+    """A Decimal and `float | str` have one schema, so words are left for the model's validation."""
+    if isinstance(value, str) and any(map(str.isalpha, value)):
+        return to_text(value)
+    return f"{to_decimal(value, decimal_point=decimal_point):f}"
 
 
 def to_integer(value: Any) -> int:
@@ -151,11 +164,13 @@ def _signs(text: str) -> str:
     return re.sub(r"[\w\s]|(?<=[^\W\d])-(?=\w)|\.$", "", text)
 
 
-def to_list(value: Any, item: Convert) -> list[Any]:
+def to_list(value: Any, item: Convert, *, numbers: bool) -> list[Any]:
     if isinstance(value, str):
         text = to_text(value)
         if text.startswith("["):
             value = _parse_json(text, list)
+        elif numbers and re.fullmatch(r"[-+]?[\d.]+,[\d.]+", text):
+            raise BadValue(f"{quoted(text)} could be one number or several; write it like [1, 5] or [1.5]")
         elif "," in text and ";" in text:
             raise BadValue(f'{quoted(text)} has both commas and semicolons; write it like ["a", "b"]')
         else:

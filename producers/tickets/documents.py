@@ -13,8 +13,8 @@ from typing import Any
 from stepward.errors import InvalidInput
 from stepward.producers.tickets.cells import BadValue
 from stepward.producers.tickets.expressions import Lookup, compile_expression, paths
-from stepward.producers.tickets.fields import Want, not_found
-from stepward.producers.tickets.mapping import Mapping
+from stepward.producers.tickets.fields import KEY_NAMES, Want, not_found
+from stepward.producers.tickets.mapping import Mapping, spellings
 from stepward.producers.tickets.source import Getter, Record, Source
 from stepward.producers.tickets.text import MAX_TEXT, read_lines
 
@@ -24,13 +24,14 @@ _SAMPLE = 100
 # Any other list could be one ticket's comments, private notes among them, so only --rows opens it.
 _ENVELOPES = {"tickets", "conversations", "issues", "cases", "results", "records", "rows", "items", "data"}
 _NOT_DATA = re.compile(r"\s*(?:$|//|```)").match
+_OPENS_JSON = re.compile(r'\s*(?:\{\s*(?:"|$)|\[\s*(?:\{|$))').match
 _GAP = re.compile(r"(?:\s+|//.*|```\w*)*")
 
 
 def looks_like_json(path: Path, encoding: str) -> bool:
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return True
-    return bool(re.match(r'\s*(?:\{\s*(?:"|$)|\[\s*(?:\{|$))', next(iter(_head(path, encoding)), "x")))
+    return any(map(_OPENS_JSON, _head(path, encoding)[:1]))
 
 
 def open_json(path: Path, mapping: Mapping, wants: Sequence[Want]) -> Source:
@@ -159,10 +160,11 @@ def _envelope(file: str, documents: Records, wants: Sequence[Want]) -> str | Non
         for name, value in paths(first)
         if name.rpartition(".")[2] in _ENVELOPES and "[" not in name and (value == [] or _is_objects(value))
     }
-    if not (lookups and fits([first])):
-        fitting = [name for name, value in lists.items() if fits(value)] or list(lists)
-    elif fitting := [name for name, value in lists.items() if fits(value)]:
-        fitting.append("@")
+    fitting = [name for name, value in lists.items() if fits(value)]
+    if any(spellings(name, tuple(first)) for name in KEY_NAMES) or (lookups and fits([first])):
+        fitting += ["@"] if fitting else []  # The document could be a ticket itself.
+    else:
+        fitting = fitting or list(lists)
     if len(fitting) > 1:
         raise InvalidInput(f"The tickets of {file} could be {' or '.join(fitting)}. Choose one with --rows.")
     return fitting[0] if fitting else None

@@ -125,7 +125,7 @@ class Fields:
     def _kind(self, schema: Schema) -> str | None:
         options = self._values(schema)
         kinds = {option.get("type") for option in options}
-        if kinds == {"number", "string"} and any("pattern" in option for option in options):
+        if kinds == {"number", "string"}:
             return "decimal"  # How pydantic describes a Decimal.
         if kinds == {"number", "integer"}:
             return "number"
@@ -143,8 +143,10 @@ class Fields:
                 return lambda value: cells.to_moment(value).isoformat()
             case "string" if only.get("format") == "date":
                 return lambda value: cells.to_moment(value).date().isoformat()
+            case "string" if _ID_NAME(name):  # People do write phone and account numbers in groups.
+                return partial(cells.to_id, may_group=name.endswith("number"))
             case "string":
-                return cells.to_id if _ID_NAME(name) else cells.to_text
+                return cells.to_text
             case "boolean":
                 return cells.to_boolean
             case "integer":
@@ -152,10 +154,12 @@ class Fields:
             case "number":
                 return lambda value: float(number(value))
             case "decimal":
-                return lambda value: f"{number(value):f}"
+                return partial(cells.to_amount, decimal_point=decimal_point)
             case "array":
+                item = only.get("items", {})
+                numbers = self._kind(item) in ("number", "decimal")
                 return partial(
-                    cells.to_list, item=self._converter(name, only.get("items", {}), decimal_point)
+                    cells.to_list, item=self._converter(name, item, decimal_point), numbers=numbers
                 )
             case "object":  # Looked up as values arrive, because a model can contain itself.
                 parts = only.get("properties", {})

@@ -86,7 +86,8 @@ class TicketFile:
                 if not is_blank(value) and (value := convert(value)) != "":
                     values[name] = value
                 elif when_empty is None:
-                    faults.append(f"{name} is empty")
+                    origin = self.sources.get(name, name)
+                    faults.append(f"{name} is empty" if origin == name else f"{name} ({origin}) is empty")
                 elif when_empty:
                     values.update(deepcopy(when_empty))
             except BadValue as fault:

@@ -25,7 +25,7 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
             blocks = iter(lambda: file.read(max(_CHUNK, len(rest))), b"")
             chunks, _ = webencodings.iter_decode(blocks, encoding, errors="strict")
             for chunk in chunks:
-                *lines, rest = io.StringIO(rest + chunk, newline="").readlines()
+                *lines, rest = io.StringIO(rest + chunk, newline="").readlines() or [""]
                 if len(rest) > MAX_TEXT:
                     raise InvalidInput(f"{path.name} has a line of over {MAX_TEXT >> 20} MB. Split the file.")
                 count += len(lines)

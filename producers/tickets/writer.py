@@ -82,7 +82,7 @@ def _cell(value: Any) -> str | int | float | Decimal | None:
         return value  # type: ignore[no-any-return]
     if isinstance(value, int | float | Decimal):
         # A spreadsheet rounds to 15 digits.
-        return value if math.isfinite(value) and abs(value) < 10**15 else str(value)
+        return value if math.isfinite(value) and -(10**15) < value < 10**15 else str(value)
     plain = to_jsonable_python(value) if not isinstance(value, dict | list) else value
     return plain if isinstance(plain, str) else _json(plain)
 
@@ -157,9 +157,6 @@ class _Sheets:
         for column, cell in enumerate(cells):
             if isinstance(cell, bool):
                 self._sheet.write_boolean(self._row, column, cell)
-            elif isinstance(cell, str) and cell.startswith("<r>") and cell.endswith("</r>"):
-                # XlsxWriter takes such a string for its own rich text, and would write it as raw XML.
-                self._sheet.write_rich_string(self._row, column, cell[0], cell[1], cell[2:], style)
             elif isinstance(cell, str):
                 self._sheet.write_string(self._row, column, cell, style)
             elif cell is not None:
