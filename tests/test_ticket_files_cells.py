@@ -52,6 +52,7 @@ def read(tmp_path):
         (float, "1.234,50", 1234.5),
         (float, "1,234.50", 1234.5),
         (float, "−1\u202f234,5", -1234.5),
+        (float, "1.2345E+03", 1234.5),
         (float, "1e-05", 0.00001),
         (Decimal, "19,90", Decimal("19.90")),
         (Decimal | None, "19,90", Decimal("19.90")),
@@ -86,6 +87,7 @@ def test_a_cell_takes_its_fields_type(read, kind, cell, expected):
     [
         (str, "", "value is empty"),
         (int, "1.000", "could be 1000 or 1.000"),
+        (int, "3.82114E+13", "rounded by a spreadsheet"),
         (int, "2.5", "not a whole number"),
         (float, "1,234", "could be 1234 or 1.234"),
         (Decimal, "1.234", "could be 1234 or 1.234"),

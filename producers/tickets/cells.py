@@ -16,6 +16,7 @@ Convert = Callable[[Any], Any]
 
 SHEET_ERRORS = frozenset({"#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#NUM!", "#NULL!", "#N/A", "#ERROR!"})
 _EXACT_BELOW = 1e15  # A spreadsheet keeps 15 digits.
+_ROUNDED_FROM = 10**11  # Where Excel starts to save six digits and an exponent.
 _LONGEST_NUMBER = 100
 _MANGLED_ID = re.compile(r"\d(?:[.,]\d+)?E\+\d\d|\d+\.0").fullmatch
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.\s'’])\d{3}(?:\1\d{3})*").fullmatch
@@ -99,8 +100,11 @@ def to_decimal(value: Any, *, decimal_point: bool) -> Decimal:
     if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
         return Decimal(to_text(value) if abs(value) < _EXACT_BELOW else str(value))
     text = unicodedata.normalize("NFKC", to_text(value)).replace("−", "-")
-    if re.fullmatch(r"[-+]?\d(\.\d+)?[eE]-\d{1,2}", text):
-        return Decimal(text)
+    if re.fullmatch(r"[-+]?\d([.,]\d{1,20})?[eE][-+]?\d{1,2}", text):
+        number = Decimal(text.replace(",", "."))
+        if abs(number) >= _ROUNDED_FROM:
+            raise BadValue(f"{text!r} may have been rounded by a spreadsheet; write all of its digits")
+        return number
     readings = [
         Decimal(re.sub(rf"[^-+\d{point}]", "", text).replace(point, "."))
         for point, shape in _NUMBER_SHAPES.items()
