@@ -1,1 +1,48 @@
-"""Alembic migrations."""
+"""Creating the database and bringing it up to date."""
+
+from pathlib import Path
+from uuid import uuid4
+
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import Connection, create_engine, exc, text
+from sqlalchemy.pool import NullPool
+
+from stepward.errors import DatabaseUnavailable
+from stepward.models.store.database import Database
+
+VERSION_TABLE = "stepward_version"
+
+
+def configuration(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    return config
+
+
+def migrate(database: Database) -> None:
+    """Safe to run from several processes at once."""
+    if not database.postgres:
+        path = Path(database.url.database or "")
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not path.exists():
+            path.touch(mode=0o600)
+    options = {"connect_timeout": 3} if database.postgres else {"timeout": 30, "isolation_level": None}
+    engine = create_engine(database.url, poolclass=NullPool, connect_args=options)
+    try:
+        with engine.connect() as connection:
+            if database.postgres:
+                connection.execute(text("SELECT pg_advisory_xact_lock(7377, 0)"))
+            else:
+                connection.execute(text("BEGIN IMMEDIATE"))
+            command.upgrade(configuration(connection), "head")
+            connection.execute(
+                text("INSERT INTO stepward_meta VALUES ('instance', :id) ON CONFLICT DO NOTHING"),
+                {"id": uuid4().hex},
+            )
+            connection.commit()
+            if not database.postgres:
+                connection.execute(text("PRAGMA journal_mode = WAL"))
+    except exc.OperationalError as error:
+        cause = str(error.orig).strip().partition("\n")[0]
+        raise DatabaseUnavailable(f"The database at {database} cannot be migrated: {cause}") from error
