@@ -1,0 +1,87 @@
+"""A write's way from proposal to known outcome."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from stepward.controller.calls import refusal
+from stepward.controller.effects import Effect, Reconcile, Wait, Write, record
+from stepward.controller.endings import ask
+from stepward.controller.state import Call, State
+from stepward.models.reviews import Kind
+from stepward.models.steps import Called, Doubted, Intent, Step
+
+ATTEMPTS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Clearance:
+    """What today's guards say about a call that passed them."""
+
+    arguments: dict[str, Any]
+    queue: str | None  # Where the tool's approvals go, if it has any.
+    needs_approval: bool
+    approval_expires_at: float | None
+    question: str | None
+    question_expires_at: float
+    retry_until: float | None
+    reconcile: bool
+
+
+def key(state: State, call: Call) -> str:
+    return f"{state.job.id}-{call.index}"
+
+
+def duplicate(state: State, call: Call, arguments: dict[str, Any]) -> Called | None:
+    """A call that a reviewer edited counts as done in the form that the model proposed, too."""
+    for done in state.calls:
+        if done.name == call.name and done.succeeded:
+            if arguments == done.arguments or (not call.edited and call.proposed == done.proposed):
+                message = "This write has been applied already in this run."
+                return refusal(call, "duplicate_write", message, retryable=False)
+    return None
+
+
+def clear(state: State, call: Call, cleared: Clearance, written_before: bool) -> Step:
+    """Ask the next person whose word is needed, or record the intent."""
+    about: dict[str, Any] = {"call": call.index, "tool": call.name, "arguments": cleared.arguments}
+    queue = {"queue": cleared.queue} if cleared.queue else {}
+    if written_before and Kind.REPEAT_WRITE not in call.granted:
+        message = f"An earlier run has called {call.name} for this ticket. Should it run again?"
+        return ask(state, Kind.REPEAT_WRITE, "repeat_write", message, **about, **queue)
+    # Once a reviewer has had a say on a tool, the model cannot slip under the threshold with a smaller call.
+    needed = cleared.needs_approval or (cleared.queue and call.name in state.reviewed)
+    if needed and Kind.APPROVAL not in call.granted:
+        expires_at = cleared.approval_expires_at
+        message = f"{call.name} needs approval."
+        return ask(
+            state, Kind.APPROVAL, "approval_required", message, expires_at=expires_at, **about, **queue
+        )
+    if cleared.question and Kind.CONFIRM not in call.granted:
+        expires_at = cleared.question_expires_at
+        return ask(state, Kind.CONFIRM, "confirm", cleared.question, expires_at=expires_at, **about)
+    return Intent(**about, key=key(state, call), retry_until=cleared.retry_until, reconcile=cleared.reconcile)
+
+
+def after_crash(state: State) -> list[Step]:
+    """An intent that a worker finds, and did not record itself, may or may not have been acted on."""
+    call = state.in_doubt
+    if call is None or call.doubt:
+        return []
+    return [Doubted(call=call.index, tool=call.name, cause="crash", message="The worker stopped.")]
+
+
+def settle(state: State, call: Call, now: float) -> Effect:
+    """Guards do not run again from here on, or a refund that landed would look refused."""
+    intent, doubt = call.intent, call.doubt
+    assert intent
+    if doubt is None:
+        return Write(call)
+    if doubt.cause != "unconfirmed":
+        due_at = doubt.at + (0 if doubt.cause == "crash" else 3 ** (call.attempts - 1))
+        if not state.cancelling and call.attempts < ATTEMPTS and max(now, due_at) < (intent.retry_until or 0):
+            return Wait("backoff", due_at) if due_at > now else record(intent)
+        if intent.reconcile:
+            return Reconcile(call)
+    message = f"Did {call.name} happen? It was called with the key {intent.key}, and gave no answer."
+    about: dict[str, Any] = {"call": call.index, "tool": call.name, "arguments": intent.arguments}
+    return record(ask(state, Kind.UNKNOWN_WRITE, "unknown_write", message, **about))

@@ -1,0 +1,157 @@
+"""A flow: a contract, a prompt, and the tools and rules around them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+from stepward.errors import DefinitionError
+from stepward.flow.callbacks import expect, name_of
+from stepward.flow.contract import Contract
+from stepward.flow.handoffs import Handoff
+from stepward.flow.routes import Route
+from stepward.flow.schema import for_gemini
+from stepward.flow.tools import Approval, Duration, Function, Tool, names_in, seconds
+from stepward.models.encoding import dumps
+from stepward.models.release import Budget, Interface, ModelSettings, Release
+
+InputT = TypeVar("InputT")
+OutputT = TypeVar("OutputT")
+
+CUSTOMER_WAIT = timedelta(days=3)
+
+
+class Flow(Generic[InputT, OutputT]):
+    """A flow that cannot work raises DefinitionError here, where it is defined."""
+
+    def __init__(
+        self,
+        contract: Contract[InputT, OutputT],
+        *,
+        model: str = "gemini-3.8-flash",
+        prompt: str | Path,
+        tools: Sequence["Tool[..., Any] | Flow[Any, Any] | Handoff"] = (),
+        routes: Sequence[Route] = (),
+        budget: Budget | None = None,
+        settings: ModelSettings | dict[str, Any] | None = None,
+        version: str | None = None,
+        description: str | None = None,
+        authorize: Function | None = None,
+        checks: Sequence[Function] = (),
+        approval: Approval | None = None,
+        ask: bool = False,
+        reply_within: Duration = CUSTOMER_WAIT,
+        on_escalate: Function | None = None,
+        on_outcome: Function | None = None,
+        lifespan: Callable[[], Any] | None = None,
+    ) -> None:
+        self._given = {name: value for name, value in locals().items() if name not in ("self", "contract")}
+        if not isinstance(contract, Contract):
+            raise DefinitionError(f"A Flow starts with its Contract, not with {contract!r}")
+        self.contract = contract
+        self.name = contract.name
+        self.model = model.removeprefix("models/")
+        self.prompt = self._read(prompt)
+        self.budget = budget or Budget()
+        self.settings = ModelSettings.model_validate(settings or {})
+        self.version = version
+        self.description = description
+        self.authorize = authorize
+        self.checks = tuple(checks)
+        self.approval = approval
+        self.ask = ask
+        self.reply_within = seconds(reply_within, f"{self.name}: reply_within=")
+        self.lifespan = lifespan
+        hooks = {"on_escalate": on_escalate, "on_outcome": on_outcome}
+        self.hooks = {name: hook for name, hook in hooks.items() if hook}
+
+        expect(authorize, f"{self.name}: authorize=", "ctx")
+        expect(on_escalate, f"{self.name}: on_escalate=", "ctx", "review")
+        expect(on_outcome, f"{self.name}: on_outcome=", "ctx", "outcome")
+        expect(approval and approval.when, f"{self.name}: when=", "ctx", "answer")
+        for check in self.checks:
+            expect(check, f"{self.name}: the check {name_of(check)}", "ctx", "answer")
+
+        self.tools: dict[str, Tool[..., Any] | Handoff] = self._by_name("tools", map(_as_tool, tools))
+        self.specs = {name: tool.spec() for name, tool in self.tools.items()}
+        self._check_prerequisites()
+        self.routes: dict[str, Route] = self._by_name("routes", iter(routes))
+        self._route_specs = tuple(route.spec(self.specs) for route in routes)
+        offered = names_in([(route.tools, route.phases) for route in self._route_specs])
+        for name, spec in self.specs.items():
+            if routes and spec.writes and name not in offered:
+                raise DefinitionError(f"{self.name}: no route offers {name}, so it could never run")
+
+    def __repr__(self) -> str:
+        return f"<Flow {self.name}>"
+
+    def _read(self, prompt: str | Path) -> str:
+        try:
+            text = prompt.read_text("utf-8-sig") if isinstance(prompt, Path) else prompt
+        except (OSError, UnicodeError) as error:
+            raise DefinitionError(
+                f"{self.name}: the prompt {prompt} cannot be read as UTF-8: {error}"
+            ) from None
+        if not text.strip():
+            raise DefinitionError(f"{self.name}: the prompt is empty")
+        return text.strip()
+
+    def _by_name(self, what: str, items: Iterator[Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for item in items:
+            if item.name in found:
+                raise DefinitionError(f"{self.name} has two {what} named {item.name}")
+            found[item.name] = item
+        return found
+
+    def _check_prerequisites(self) -> None:
+        for name, tool in self.tools.items():
+            for needed in names_in(tool.after):
+                if needed not in self.tools:
+                    raise DefinitionError(f"{self.name}: {name} comes after {needed}, which is not in tools=")
+        stuck = dict(self.tools)
+        while ready := [n for n, t in stuck.items() if all(set(group) - stuck.keys() for group in t.after)]:
+            stuck = {name: tool for name, tool in stuck.items() if name not in ready}
+        if stuck:
+            raise DefinitionError(f"{self.name}: the prerequisites of {', '.join(stuck)} form a cycle")
+
+    def replace(self, **changes: Any) -> "Flow[InputT, OutputT]":
+        """The same flow with some arguments changed."""
+        return Flow(self.contract, **self._given | changes)
+
+    def family(self) -> Iterator["Flow[Any, Any]"]:
+        """This flow, and every flow that it hands work to."""
+        yield self
+        for tool in self.tools.values():
+            if isinstance(tool, Handoff):
+                yield from tool.flow.family()
+
+    def restore(self, stored: Any) -> OutputT:
+        return cast(OutputT, self.contract.output_model.model_validate_json(dumps(stored)))
+
+    def interface(self) -> Interface:
+        arguments = {name: tool.parameters.schema for name, tool in self.tools.items() if tool.rules}
+        return self.contract.interface.model_copy(update={"arguments": arguments})
+
+    def release(self, router_model: str) -> Release:
+        return Release(
+            flow=self.name,
+            version=self.version,
+            model=self.model,
+            router_model=router_model if self.routes else None,
+            prompt=self.prompt,
+            settings=self.settings,
+            tools=self.specs,
+            routes=self._route_specs,
+            output=for_gemini(self.contract.interface.output),
+            budget=self.budget,
+            ask_seconds=self.reply_within if self.ask else None,
+        ).hashed()
+
+
+def _as_tool(item: object) -> Tool[..., Any] | Handoff:
+    if isinstance(item, Flow):
+        return Handoff(item)
+    if not isinstance(item, Tool | Handoff):
+        raise DefinitionError(f"{name_of(item)} is not a tool. Decorate it with @read or @write.")
+    return item
