@@ -1,0 +1,96 @@
+"""Stepward's own Celery app. One task is one controller step, and its message holds only the run's id."""
+
+import atexit
+import gc
+import os
+import threading
+from typing import Any
+
+from celery import Celery, bootsteps, signals
+from celery.concurrency.thread import TaskPool
+from kombu.transport.virtual import QoS
+
+from stepward.broker import FILE_TRANSPORT, TASK, Address
+from stepward.errors import ConfigurationError, StepwardError
+from stepward.models.wakeups import LANES, queue_name
+from stepward.settings import Settings
+
+# How long Celery gets to close its connections once no lease is held. It can hang on a frozen Redis.
+_EXIT_PATIENCE = 3
+
+
+class StepFailed(Exception):
+    """Says nothing more, because Flower shows it. The worker's log has the place."""
+
+
+def create(settings: Settings) -> Celery:
+    """Secrets stay out of the app's configuration, which Flower shows; Celery masks the broker's password."""
+    address = Address.of(settings)
+    app = Celery("stepward", set_as_current=False)
+    app.conf.update(
+        broker_url=address.url,
+        broker_transport=address.transport,
+        broker_transport_options=address.options,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        task_acks_late=True,
+        task_ignore_result=True,
+        task_publish_retry=False,
+        task_default_queue="stepward",
+        accept_content=["json"],
+        worker_pool="threads",
+        worker_concurrency=settings.concurrency,
+        # The file transport handles acknowledgements only between polls, so it needs messages in hand.
+        worker_prefetch_multiplier=0 if address.transport == FILE_TRANSPORT else 1,
+        worker_disable_rate_limits=True,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_enable_prefetch_count_reduction=False,
+        worker_redirect_stdouts=False,
+    )
+    QoS.restore_at_shutdown = False  # Or kombu writes a pickle of unacknowledged messages to /tmp.
+
+    class Stepward(bootsteps.StartStopStep):  # type: ignore[misc]
+        def __init__(self, worker: Any, **options: Any) -> None:
+            try:
+                _attach(app, worker, settings)
+            except StepwardError as error:
+                raise SystemExit(f"Error: {error}") from None
+            super().__init__(worker, **options)
+
+    app.steps["worker"].add(Stepward)
+    return app
+
+
+def _attach(app: Celery, worker: Any, settings: Settings) -> None:
+    from stepward.flow.loading import load
+    from stepward.workers.service import Service
+
+    if not issubclass(worker.pool_cls, TaskPool):
+        raise ConfigurationError(
+            f"Stepward's workers need Celery's threads pool, not {worker.pool_cls.__module__}. Pass --pool=threads."
+        )
+    flows = load(settings.app)
+    service = Service(flows, settings, worker.concurrency)
+    engine = service.engine
+    for flow in flows:
+        for lane in LANES:
+            app.amqp.queues.select_add(queue_name(lane, flow))
+
+    @app.task(name=TASK, shared=False)  # type: ignore[untyped-decorator]
+    def step(run_id: str) -> None:
+        if not engine.call(engine.step(run_id)):
+            raise StepFailed
+
+    def leave() -> None:
+        service.drain()
+        threading.Event().wait(_EXIT_PATIENCE)
+        os._exit(0)
+
+    def on_signal(**_: Any) -> None:
+        threading.Thread(target=leave, name="stepward-exit", daemon=True).start()
+
+    signals.worker_shutting_down.connect(on_signal, weak=False)
+    atexit.register(service.stop_broker)
+    atexit.register(service.close)
+    gc.collect()
+    gc.freeze()  # What is loaded by now stays, so the collector need not look at it again.

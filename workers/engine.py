@@ -1,0 +1,183 @@
+"""Everything that one worker process needs to take steps. It knows nothing of Celery."""
+
+import asyncio
+import logging
+import threading
+import time
+import traceback
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar
+
+import uvloop
+
+from stepward.flow.flow import Flow
+from stepward.models.store import leases
+from stepward.models.store.checkpoints import Checkpoint, Claim
+from stepward.models.store.database import Database
+from stepward.models.wakeups import Wakeup
+from stepward.settings import Settings
+from stepward.workers import sdk
+from stepward.workers.active import ActiveRun, Lease, LeaseLost
+from stepward.workers.commits import Committer
+from stepward.workers.gateway import Gateway
+from stepward.workers.live import LivePerformer
+from stepward.workers.outages import Health, backoff
+from stepward.workers.performer import Performer
+from stepward.workers.pricing import Prices
+from stepward.workers.releases import Releases
+from stepward.workers.step import StepRunner
+from stepward.workers.usercode import UserCode
+
+T = TypeVar("T")
+# A run that was in hand at this many crashes is tried apart from other such runs.
+SUSPECT_AT = 2
+
+log = logging.getLogger("stepward.worker")
+
+
+class Engine:
+    def __init__(
+        self,
+        flows: dict[str, Flow[Any, Any]],
+        settings: Settings,
+        database: Database,
+        publish: Callable[[list[Wakeup]], None],
+        *,
+        gemini: Mapping[str, Any] | None = None,
+        deps: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`gemini` holds options for the SDK's client, and `deps` takes the place of flows' lifespans."""
+        self.flows = flows
+        self.settings = settings
+        self.database = database
+        self.publish = publish
+        self.health = Health()
+        # Delivery targets that hear of every end and every question.
+        self.subscribers: tuple[str, ...] = ()
+        # Called on the engine's loop after each commit. They must be quick.
+        self.observers: list[Callable[[ActiveRun, Checkpoint], None]] = []
+        self.held: dict[tuple[str, int], Lease] = {}
+        # For each queue, when the newest message that this process has claimed was published.
+        self.newest_claimed: dict[str, float] = {}
+        self.stopping = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._trying_suspect = False
+
+        prices = Prices(settings.prices)
+        self.releases = Releases(flows, settings.router_model, prices, database)
+        self.loop = uvloop.new_event_loop()
+        threading.Thread(target=self.loop.run_forever, name="stepward-engine", daemon=True).start()
+        self._gemini = self.call(_connect(gemini or {}))
+        self.gateway = Gateway(settings, self._gemini, prices)
+        self.user = UserCode()
+        self.deps = self._open_lifespans(deps or {})
+        self.performers = {
+            "live": LivePerformer(self.user, database),
+            "rehearsal": Performer(self.user),
+            "eval": Performer(self.user),
+        }
+        self.releases.publish()
+        self.committer = Committer(database, settings.lease_seconds, self.loop, publish)
+
+    def _open_lifespans(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Flows that share a lifespan share its value."""
+        wanted = dict.fromkeys(flow.lifespan for name, flow in self.flows.items() if name not in given)
+        opened = {lifespan: lifespan and self.user.enter(lifespan) for lifespan in wanted}
+        return {
+            name: given[name] if name in given else opened[flow.lifespan] for name, flow in self.flows.items()
+        }
+
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
+        """From another thread, run this on the engine's loop and wait."""
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result()
+
+    async def step(self, run_id: str) -> bool:
+        """Take the run's next step, if it is due and nobody else has it. False means that it went wrong."""
+        if self.stopping:
+            return True  # The sweeper will see that the message is gone.
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        try:
+            claim, asked_at = await self.committer.claim(run_id)
+            if claim:
+                await self._take(claim, Lease(claim.fence, asked_at + self.settings.lease_seconds))
+        except LeaseLost:
+            log.warning("The lease was lost, so this step's work is dropped", extra={"run_id": run_id})
+        except asyncio.CancelledError:
+            pass
+        except Exception as error:
+            # The lease runs out and counts as a crash, so a fault that lasts ends with a person.
+            log.error("A step failed: %s", describe(error), extra={"run_id": run_id})
+            return False
+        finally:
+            self._tasks.discard(task)
+        return True
+
+    async def _take(self, claim: Claim, lease: Lease) -> None:
+        queue = claim.stream.queue
+        self.newest_claimed[queue] = max(self.newest_claimed.get(queue, 0), claim.published_at)
+        suspect = claim.crashes >= SUSPECT_AT
+        if suspect and self._trying_suspect:
+            due_at = claim.now + backoff(0)
+            await self.committer.save(
+                Checkpoint(claim, len(claim.steps), (), "wait", due_at, keep_subject=True)
+            )
+            return
+        self._trying_suspect |= suspect
+        self.held[claim.job.id, claim.fence] = lease
+        try:
+            await StepRunner(self, claim, lease).take()
+        finally:
+            del self.held[claim.job.id, claim.fence]
+            self._trying_suspect &= not suspect
+
+    def saved(self, run: ActiveRun, checkpoint: Checkpoint) -> None:
+        for observer in self.observers:
+            observer(run, checkpoint)
+
+    def renew_leases(self) -> None:
+        """Every effect has a deadline on the loop, so a step is healthy for as long as the loop turns."""
+        held = asyncio.run_coroutine_threadsafe(self._held(), self.loop).result(self.settings.lease_seconds)
+        if held:
+            asked_at = time.monotonic()
+            with self.database.write(by_index=True) as tx:
+                renewed = leases.renew(
+                    tx, {id: lease.fence for id, lease in held.items()}, self.settings.lease_seconds
+                )
+            for run_id in renewed:
+                held[run_id].valid_until = max(
+                    held[run_id].valid_until, asked_at + self.settings.lease_seconds
+                )
+
+    async def _held(self) -> dict[str, Lease]:
+        return {run_id: lease for (run_id, _), lease in self.held.items()}
+
+    def drain(self, grace: float) -> None:
+        """Take no more steps, let those in hand finish, and give back the ones that outlast `grace`."""
+        self.stopping = True
+        self.call(self._drain(grace))
+
+    async def _drain(self, grace: float) -> None:
+        for patience in (grace, 3):
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=patience)
+            for task in self._tasks:
+                task.cancel()
+
+    def close(self) -> None:
+        self.drain(0)
+        self.committer.close()
+        self.call(self._gemini.close())
+        self.user.close()
+        self.loop.call_soon_threadsafe(self.loop.stop)
+
+
+async def _connect(options: Mapping[str, Any]) -> sdk.Gemini:
+    return sdk.Gemini(**options)
+
+
+def describe(error: BaseException) -> str:
+    """An error's type and place, for a log. Its text might quote a customer."""
+    frames = traceback.extract_tb(error.__traceback__)[-4:]
+    return f"{type(error).__name__} at " + " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames)
