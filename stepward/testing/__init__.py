@@ -1,6 +1,7 @@
 """Testing without a key."""
 
 from stepward.testing.gemini import OfflineGemini
+from stepward.testing.harness import Harness
 from stepward.testing.request import Request, Result
 from stepward.testing.script import (
     Script,
@@ -21,6 +22,7 @@ from stepward.testing.script import (
 )
 
 __all__ = [
+    "Harness",
     "OfflineGemini",
     "Request",
     "Result",
