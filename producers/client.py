@@ -16,6 +16,12 @@ from stepward.settings import Settings
 
 if TYPE_CHECKING:
     from stepward.flow.flow import Flow
+    from stepward.producers.batches import Batches
+    from stepward.producers.releases import Releases
+    from stepward.producers.stats import Stats
+    from stepward.producers.tokens import Tokens
+    from stepward.producers.deliveries import Deliveries
+    from stepward.producers.fleet import Fleet
 
 OutputT = TypeVar("OutputT")
 
@@ -110,6 +116,42 @@ class Client:
     @property
     def reviews(self) -> Reviews:
         return Reviews(self.backend)
+
+    @property
+    def batches(self) -> "Batches":
+        from stepward.producers.batches import Batches
+
+        return Batches(self.backend)
+
+    @property
+    def releases(self) -> "Releases":
+        from stepward.producers.releases import Releases
+
+        return Releases(self.backend)
+
+    @property
+    def stats(self) -> "Stats":
+        from stepward.producers.stats import Stats
+
+        return Stats(self.backend)
+
+    @property
+    def tokens(self) -> "Tokens":
+        from stepward.producers.tokens import Tokens
+
+        return Tokens(self.backend)
+
+    @property
+    def deliveries(self) -> "Deliveries":
+        from stepward.producers.deliveries import Deliveries
+
+        return Deliveries(self.backend)
+
+    @property
+    def fleet(self) -> "Fleet":
+        from stepward.producers.fleet import Fleet
+
+        return Fleet(self.backend)
 
     def close(self) -> None:
         self.backend.close()

@@ -1,7 +1,7 @@
 """The `STEPWARD_*` settings, read from the environment and from `.env`."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
@@ -15,6 +15,13 @@ class Price(BaseModel, frozen=True, extra="forbid"):
     input: float = Field(ge=0)
     output: float = Field(ge=0)
     cached: float | None = Field(default=None, ge=0)
+
+
+class Limit(BaseModel, frozen=True, extra="forbid"):
+    """For the whole fleet, in a minute. Gemini counts input tokens."""
+
+    requests: int | None = Field(default=None, gt=0)
+    tokens: int | None = Field(default=None, gt=0)
 
 
 class Settings(BaseSettings):
@@ -37,6 +44,20 @@ class Settings(BaseSettings):
     router_model: str = "gemini-3.5-flash-lite"
     model_timeout: float = Field(default=120, gt=0)
     prices: dict[str, Price] = {}
+    limits: dict[str, Limit] = {}
+    daily_usd: float | None = Field(default=None, gt=0)
+
+    retention_days: float | None = Field(default=None, gt=0)
+
+    webhook_url: SecretStr | None = None
+    webhook_secret: SecretStr | None = None
+    flower_url: str | None = None
+    flower_login: SecretStr | None = None
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    # "auto" is text on a terminal, and JSON anywhere else.
+    log_format: Literal["auto", "text", "json"] = "auto"
+    span_content: bool = False
 
     @classmethod
     def load(cls, **given: Any) -> Self:

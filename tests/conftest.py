@@ -26,6 +26,14 @@ def redis():
     yield from serve(Redis())
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def servers(request):
+    """Keywords for `Fleet`, once for the embedded default and once for production."""
+    if request.param == "sqlite":
+        return {}
+    return {name: request.getfixturevalue(name) for name in ("postgres", "redis")}
+
+
 @pytest.fixture(scope="session")
 def test_data():
     folder = os.environ.get("STEPWARD_TEST_DATA")

@@ -47,6 +47,7 @@ def create(settings: Settings) -> Celery:
         worker_enable_prefetch_count_reduction=False,
         worker_redirect_stdouts=False,
     )
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # Keeps Celery from setting up its own.
     QoS.restore_at_shutdown = False  # Or kombu writes a pickle of unacknowledged messages to /tmp.
 
     class Stepward(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -62,6 +63,7 @@ def create(settings: Settings) -> Celery:
 
 
 def _attach(app: Celery, worker: Any, settings: Settings) -> None:
+    from stepward import logs
     from stepward.flow.loading import load
     from stepward.workers.service import Service
 
@@ -69,6 +71,7 @@ def _attach(app: Celery, worker: Any, settings: Settings) -> None:
         raise ConfigurationError(
             f"Stepward's workers need Celery's threads pool, not {worker.pool_cls.__module__}. Pass --pool=threads."
         )
+    logs.configure(settings)
     flows = load(settings.app)
     service = Service(flows, settings, worker.concurrency)
     engine = service.engine

@@ -68,7 +68,7 @@ class Engine:
         self.loop = uvloop.new_event_loop()
         threading.Thread(target=self.loop.run_forever, name="stepward-engine", daemon=True).start()
         self._gemini = self.call(_connect(gemini or {}))
-        self.gateway = Gateway(settings, self._gemini, prices)
+        self.gateway = Gateway(settings, self._gemini, prices, database)
         self.user = UserCode()
         self.deps = self._open_lifespans(deps or {})
         self.performers = {

@@ -9,6 +9,7 @@ from stepward.controller import replies, requests
 from stepward.controller.effects import CallModel
 from stepward.models.encoding import dumps, loads
 from stepward.models.steps import Replied, Stalled
+from stepward.models.store.database import Database
 from stepward.settings import Settings
 from stepward.workers import sdk
 from stepward.workers.active import ActiveRun
@@ -20,10 +21,14 @@ SMALLEST_CAP = 256
 
 
 class Gateway:
-    def __init__(self, settings: Settings, gemini: sdk.Gemini, prices: Prices) -> None:
+    def __init__(self, settings: Settings, gemini: sdk.Gemini, prices: Prices, database: Database) -> None:
         self._settings = settings
         self._gemini = gemini
         self._prices = prices
+
+    def sync(self) -> float | None:
+        """Share limits and outages with the fleet. Returns the seconds until it wants to be called again."""
+        return None
 
     async def call(self, run: ActiveRun, effect: CallModel) -> Replied | Stalled:
         model = requests.model_for(run.release, effect)

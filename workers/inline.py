@@ -46,6 +46,8 @@ class InlineWorker:
         """Take steps and make deliveries until nothing is due."""
         while True:
             self._beat()
+            self.engine.releases.refresh()
+            self.engine.gateway.sync()
             expire.expire(self.engine)
             admit.admit(self.engine)
             self.courier()

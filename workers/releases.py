@@ -38,6 +38,10 @@ class Releases:
             for name in sorted(self._flows):
                 registry.publish(tx, self._flows[name].interface(), self.in_code[name])
 
+    def refresh(self) -> float | None:
+        """Read the promotions again."""
+        return None
+
     def choose(self, job: Job) -> str:
         """The release of a run that has not started."""
         return job.request.release or self.in_code[job.flow].id

@@ -19,6 +19,7 @@ from stepward.models.store.checkpoints import Checkpoint
 from stepward.models.store.database import Database
 from stepward.models.wakeups import Wakeup
 from stepward.settings import Settings
+from stepward.workers import telemetry, webhooks
 from stepward.workers.active import ActiveRun
 from stepward.workers.engine import Engine
 from stepward.workers.sweeper import Duty, admit, deliver, expire, rescue
@@ -47,6 +48,8 @@ class Service:
         self._publisher = threading.Thread(target=self._publish, name="stepward-publish", daemon=True)
         self._publisher.start()
         self._courier = deliver.Courier(engine)
+        webhooks.attach(engine, self._courier)
+        telemetry.attach(engine)
         self._deliveries = Duty("deliver", deliver.EVERY, self._courier)
         self._courier.on_done = self._deliveries.hurry
         engine.observers.append(self._hurry_deliveries)
@@ -56,6 +59,8 @@ class Service:
             Duty("admit", admit.EVERY, partial(admit.admit, engine)),
             Duty("rescue", rescue.EVERY, rescue.Rescuer(engine, Broker(settings).depth)),
             Duty("expire", expire.EVERY, partial(expire.expire, engine)),
+            Duty("quotas", 1, engine.gateway.sync),
+            Duty("promotions", 1, engine.releases.refresh),
         ]
 
     def _hurry_deliveries(self, run: ActiveRun, checkpoint: Checkpoint) -> None:

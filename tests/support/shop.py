@@ -46,3 +46,7 @@ def refund_tool(ledger, **rules):
 
 def shop(*tools, **options):
     return Flow(SHOP, **{"prompt": "Help the customer.", "tools": [get_invoice, *tools]} | options)
+
+
+# For real workers: `stepward worker tests.support.shop`.
+flow = shop()

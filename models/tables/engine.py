@@ -1,51 +1,6 @@
-"""The schema. Queries are in `store/`; after a change here, run `make migration`.
+"""Runs, and what the engine keeps beside them."""
 
-Times are seconds since the epoch, by the database's clock. JSON is kept as text, since JSONB refuses NUL
-and reorders keys. Names carry a prefix, so that the tables can share a database with an application's.
-"""
-
-from typing import Any
-
-from sqlalchemy import BigInteger, Double, Index, MetaData, Text, text
-from sqlalchemy.orm import registry
-from sqlmodel import Field, SQLModel
-
-metadata = MetaData()
-
-
-class Table(SQLModel, registry=registry(metadata=metadata)):
-    """Keeps our tables out of the metadata of an application that uses SQLModel too."""
-
-    metadata = metadata
-
-
-def key() -> Any:
-    return Field(primary_key=True, sa_type=Text)
-
-
-def position() -> Any:
-    return Field(primary_key=True, sa_column_kwargs={"autoincrement": False})
-
-
-def words() -> Any:
-    return Field(sa_type=Text)
-
-
-def real(default: str | None = None) -> Any:
-    return Field(sa_type=Double, sa_column_kwargs={"server_default": default})
-
-
-def count() -> Any:
-    return Field(sa_type=BigInteger, sa_column_kwargs={"server_default": "0"})
-
-
-def flag() -> Any:
-    return Field(sa_column_kwargs={"server_default": text("false")})
-
-
-def index(name: str, *columns: str, where: str | None = None, unique: bool = False) -> Index:
-    only = text(where) if where else None
-    return Index(f"stepward_{name}", *columns, unique=unique, postgresql_where=only, sqlite_where=only)
+from stepward.models.tables.columns import Table, count, flag, index, key, position, real, words
 
 
 class Meta(Table, table=True):

@@ -1,0 +1,1 @@
+"""Eval records and scores."""

@@ -1,0 +1,1 @@
+"""What the fleet shares about Gemini's limits."""

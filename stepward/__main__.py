@@ -1,0 +1,3 @@
+from stepward.cli import main
+
+main()

@@ -1,0 +1,5 @@
+from stepward.workers.engine import Engine
+
+
+def attach(engine: Engine) -> None:
+    pass
