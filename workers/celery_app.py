@@ -14,13 +14,11 @@ from stepward.broker import FILE_TRANSPORT, TASK, Address
 from stepward.errors import ConfigurationError, StepwardError
 from stepward.models.wakeups import LANES, queue_name
 from stepward.settings import Settings
+from stepward.workers.bursts import Bursts
+from stepward.workers.pool import Pool
 
 # How long Celery gets to close its connections once no lease is held. It can hang on a frozen Redis.
 _EXIT_PATIENCE = 3
-
-
-class StepFailed(Exception):
-    """Says nothing more, because Flower shows it. The worker's log has the place."""
 
 
 def create(settings: Settings) -> Celery:
@@ -59,6 +57,7 @@ def create(settings: Settings) -> Celery:
             super().__init__(worker, **options)
 
     app.steps["worker"].add(Stepward)
+    app.steps["consumer"].add(Bursts)
     return app
 
 
@@ -69,20 +68,20 @@ def _attach(app: Celery, worker: Any, settings: Settings) -> None:
 
     if not issubclass(worker.pool_cls, TaskPool):
         raise ConfigurationError(
-            f"Stepward's workers need Celery's threads pool, not {worker.pool_cls.__module__}. Pass --pool=threads."
+            f"Stepward's workers cannot use the pool {worker.pool_cls.__module__}. "
+            "Leave out --pool, or pass --pool=threads."
         )
     logs.configure(settings)
     flows = load(settings.app)
     service = Service(flows, settings, worker.concurrency)
-    engine = service.engine
+    worker.pool_cls = type("Pool", (Pool,), {"service": service, "__module__": Pool.__module__})
     for flow in flows:
         for lane in LANES:
             app.amqp.queues.select_add(queue_name(lane, flow))
 
     @app.task(name=TASK, shared=False)  # type: ignore[untyped-decorator]
     def step(run_id: str) -> None:
-        if not engine.call(engine.step(run_id)):
-            raise StepFailed
+        """Registers the task's name. The pool takes the step, and never calls this."""
 
     def leave() -> None:
         service.drain()

@@ -56,6 +56,7 @@ class Engine:
         self.subscribers: tuple[str, ...] = ()
         # Called on the engine's loop after each commit. They must be quick.
         self.observers: list[Callable[[ActiveRun, Checkpoint], None]] = []
+        self.on_close: list[Callable[[], object]] = []
         self.held: dict[tuple[str, int], Lease] = {}
         # For each queue, when the newest message that this process has claimed was published.
         self.newest_claimed: dict[str, float] = {}
@@ -168,6 +169,8 @@ class Engine:
     def close(self) -> None:
         self.drain(0)
         self.committer.close()
+        for close in self.on_close:
+            close()
         self.call(self._gemini.close())
         self.user.close()
         self.loop.call_soon_threadsafe(self.loop.stop)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
+
+from pydantic_core import from_json
 
 from stepward.broker import embedded
 from stepward.errors import ConfigurationError
@@ -102,7 +105,10 @@ class Broker:
                     connection = kombu.Connection(
                         address.url, transport=address.transport, transport_options=address.options
                     )
-                    self._producer = kombu.Producer(connection.channel(), auto_declare=False)
+                    channel, tags = connection.channel(), random.Random()
+                    # Kombu's own tags cost a system call each, and with it a wait for the GIL.
+                    channel._next_delivery_tag = lambda: f"{tags.getrandbits(96):x}"
+                    self._producer = kombu.Producer(channel, auto_declare=False)
                 yield self._producer
             except Exception as error:
                 self._producer, self._failed_at = None, time.monotonic()
@@ -150,3 +156,11 @@ def _send(producer: Any, wakeup: "Wakeup") -> None:
         content_type="application/json",
         content_encoding="utf-8",
     )
+
+
+def run_id_of(body: str | bytes) -> str:
+    """A message that is not ours names no run, and so does nothing."""
+    try:
+        return str(from_json(body)[0][0]).replace("\0", "")
+    except (ValueError, LookupError, TypeError):
+        return ""
