@@ -1,6 +1,7 @@
 """A run while this process holds its lease."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,8 +25,12 @@ class Lease:
     fence: int
     valid_until: float  # On this process's monotonic clock, counted from before the database was asked.
 
+    @property
+    def valid(self) -> bool:
+        return time.monotonic() < self.valid_until
+
     def check(self) -> None:
-        if time.monotonic() >= self.valid_until:
+        if not self.valid:
             raise LeaseLost
 
 
@@ -35,7 +40,7 @@ class ActiveRun:
     release: Release
     state: State
     lease: Lease
-    deps: Any
+    deps: Mapping[str, Any]  # By flow. A value is replaced when its lifespan is opened again.
     health: Health
     claimed_at: float  # By the database's clock.
     _started: float = field(default_factory=time.monotonic)
@@ -45,7 +50,8 @@ class ActiveRun:
 
     def context(self, key: str = "") -> Context[Any, Any]:
         job = self.state.job
-        return Context(job, self.flow.contract.input_model, self.deps, self.state.succeeded, key or job.id)
+        deps = self.deps[job.flow]
+        return Context(job, self.flow.contract.input_model, deps, self.state.succeeded, key or job.id)
 
     def redact(self, text: object) -> str:
         return redact(self.flow, text)
@@ -57,7 +63,7 @@ class ActiveRun:
         stalls, run_id = self.state.stalls, self.state.job.id
         self.health.note(source, run_id, False)
         alone = bool(stalls) and self.health.fails_alone(source, run_id, self.now() - stalls[-1].at)
-        fields = {"retry_in": backoff(len(stalls), delay), "alone": alone} | details
+        fields: dict[str, Any] = {"retry_in": backoff(len(stalls), delay), "alone": alone} | details
         return Stalled(source=source, reason=reason, message=self.redact(message), **fields)
 
 

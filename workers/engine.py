@@ -5,7 +5,9 @@ import logging
 import threading
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import uvloop
@@ -82,11 +84,18 @@ class Engine:
 
     def _open_lifespans(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Flows that share a lifespan share its value."""
-        wanted = dict.fromkeys(flow.lifespan for name, flow in self.flows.items() if name not in given)
-        opened = {lifespan: lifespan and self.user.enter(lifespan) for lifespan in wanted}
-        return {
-            name: given[name] if name in given else opened[flow.lifespan] for name, flow in self.flows.items()
-        }
+        deps = {name: given.get(name) for name in self.flows}
+        users = defaultdict(list)
+        for name, flow in self.flows.items():
+            if flow.lifespan and name not in given:
+                users[flow.lifespan].append(name)
+
+        def give(names: list[str], value: Any) -> None:
+            deps.update(dict.fromkeys(names, value))
+
+        for lifespan, names in users.items():
+            self.user.enter(lifespan, partial(give, names))
+        return deps
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         """From another thread, run this on the engine's loop and wait."""
@@ -94,8 +103,6 @@ class Engine:
 
     async def step(self, run_id: str) -> bool:
         """Take the run's next step, if it is due and nobody else has it. False means that it went wrong."""
-        if self.stopping:
-            return True  # The sweeper will see that the message is gone.
         task = asyncio.current_task()
         assert task
         self._tasks.add(task)
@@ -119,8 +126,8 @@ class Engine:
         queue = claim.stream.queue
         self.newest_claimed[queue] = max(self.newest_claimed.get(queue, 0), claim.published_at)
         suspect = claim.crashes >= SUSPECT_AT
-        if suspect and self._trying_suspect:
-            due_at = claim.now + backoff(0)
+        if self.stopping or (suspect and self._trying_suspect):
+            due_at = claim.now + (0 if self.stopping else backoff(0))
             await self.committer.save(
                 Checkpoint(claim, len(claim.steps), (), "wait", due_at, keep_subject=True)
             )

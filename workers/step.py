@@ -57,7 +57,7 @@ class StepRunner:
         release_id = state.release or engine.releases.choose(job)
         served = await engine.releases.get(job.flow, release_id)
         self._misfit = served.misfit
-        flow, deps = engine.flows[job.flow], engine.deps[job.flow]
+        flow, deps = engine.flows[job.flow], engine.deps
         self.run = ActiveRun(flow, served.release, state, self._lease, deps, engine.health, claim.now)
         if state.release is None:
             self._note(Started(release=release_id))
@@ -81,7 +81,8 @@ class StepRunner:
                 return await self._save("ready")
             else:
                 called_model |= isinstance(effect, e.CallModel)
-                if self._must_save_before(effect):
+                # After a freeze, saving also finds out whether the run is still ours.
+                if self._must_save_before(effect) or not self._lease.valid:
                     await self._save("hold")
                 await self._perform(effect)
         return await self._save("end")

@@ -1,28 +1,37 @@
 """Where authors' code runs: never on the engine's loop.
 
-Each job gets a thread. A coroutine that it meets runs on one loop that all async tools share, so that they can
-share clients from a lifespan. A thread cannot be killed, so a job past its time is abandoned.
+Each job gets a thread, and a coroutine that it meets runs on the tools' loop. A thread cannot be killed, so a
+job past its time is abandoned, and so is the loop if the job is blocking it.
 """
 
 import asyncio
-import concurrent.futures
 import contextlib
 import contextvars
 import inspect
+import logging
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import uvloop
+from stepward.workers.async_tools import Overdue as Overdue
+from stepward.workers.async_tools import ToolLoop, ordinary
 
 T = TypeVar("T")
 _IDLE = 60
+# How often a job is looked at again while the tools' loop works out whose fault its delay is.
+_VERDICT = 0.1
+
+log = logging.getLogger("stepward.worker")
 
 
-class Overdue(Exception):
-    """The job ran out of time. Unlike TimeoutError, a tool does not raise this itself."""
+@dataclass(slots=True)
+class _Job:
+    deadline: float | None
+    loop: ToolLoop
+    awaiting: bool = False
 
 
 class UserCode:
@@ -30,33 +39,42 @@ class UserCode:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._idle = threading.Semaphore(0)
         self._local = threading.local()
-        self._loop = uvloop.new_event_loop()
         self._exits = contextlib.ExitStack()
-        threading.Thread(target=self._loop.run_forever, name="stepward-async-tools", daemon=True).start()
+        self._closed = threading.Event()
+        self._bound: list[tuple[Callable[[], Any], Callable[[Any], None]]] = []
+        self._loop = ToolLoop()
+        self._loop.wedged.add_done_callback(self._on_wedged)
 
-    async def run(self, job: Callable[[], T], timeout: float) -> T:
+    async def run(self, work: Callable[[], T], timeout: float) -> T:
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
         context = contextvars.copy_context()
-        deadline = time.monotonic() + timeout
+        job = _Job(time.monotonic() + timeout, self._loop)
 
         def settle(result: Any, error: Exception | None) -> None:
             if not future.done():
                 future.set_exception(error) if error else future.set_result(result)
 
-        def work() -> None:
-            self._local.deadline = deadline
+        def expire(was_awaiting: bool) -> None:
+            nonlocal timer
+            if job.awaiting or was_awaiting:
+                timer = loop.call_later(_VERDICT, expire, job.awaiting)
+            else:
+                settle(None, Overdue())
+
+        def perform() -> None:
+            self._local.job = job
             try:
-                outcome: tuple[Any, Exception | None] = (context.run(job), None)
+                outcome: tuple[Any, Exception | None] = (context.run(work), None)
             except BaseException as error:
-                outcome = (None, _ordinary(error))
+                outcome = (None, ordinary(error))
             with contextlib.suppress(RuntimeError):  # The engine has stopped.
                 loop.call_soon_threadsafe(settle, *outcome)
 
         if not self._idle.acquire(blocking=False):
             threading.Thread(target=self._serve, name="stepward-tool", daemon=True).start()
-        self._jobs.put(work)
-        timer = loop.call_later(timeout, lambda: settle(None, Overdue()))
+        self._jobs.put(perform)
+        timer = loop.call_later(timeout, expire, False)
         try:
             return await future
         finally:
@@ -65,65 +83,80 @@ class UserCode:
     def _serve(self) -> None:
         while True:
             try:
-                work = self._jobs.get(timeout=_IDLE)
+                perform = self._jobs.get(timeout=_IDLE)
             except queue.Empty:
                 if self._idle.acquire(blocking=False):
                     return
                 continue
-            if work is None:
+            if perform is None:
                 return
-            work()
-            del work
+            perform()
+            del perform
             self._idle.release()
 
     def finish(self, value: Any, before: Callable[[], None] | None = None) -> Any:
-        """Inside a job: the value, awaited if need be. `before` runs just before the coroutine starts."""
+        """Inside a job: the value, awaited if need be. A write has `before`, run just before it starts."""
         if not inspect.isawaitable(value):
             return value
-        future = asyncio.run_coroutine_threadsafe(_awaited(value, before), self._loop)
-        deadline = getattr(self._local, "deadline", None)
-        if not concurrent.futures.wait([future], deadline and max(0, deadline - time.monotonic())).done:
-            future.cancel()
-            raise Overdue
-        return future.result()
+        job: _Job = getattr(self._local, "job", None) or _Job(None, self._loop)
+        job.awaiting = True
+        try:
+            return job.loop.finish(value, job.deadline, before)
+        finally:
+            job.awaiting = False
 
-    def enter(self, lifespan: Callable[[], Any]) -> Any:
-        """Open a flow's lifespan until `close`: a context manager or a generator, sync or async."""
+    def enter(self, lifespan: Callable[[], Any], give: Callable[[Any], None]) -> None:
+        """Open a flow's lifespan until `close`: a context manager or a generator, sync or async.
+
+        `give` gets its value, and a new one if the loop on which it was opened has to be replaced.
+        """
         if inspect.isgeneratorfunction(lifespan):
             lifespan = contextlib.contextmanager(lifespan)
         elif inspect.isasyncgenfunction(lifespan):
             lifespan = contextlib.asynccontextmanager(lifespan)
-        manager = self.finish(lifespan())
+        deps, bound = self._open(lifespan, self._loop)
+        if bound:
+            self._bound.append((lifespan, give))
+        give(deps)
+
+    def _open(self, lifespan: Callable[[], Any], loop: ToolLoop) -> tuple[Any, bool]:
+        """The lifespan's value, and whether it belongs to the loop."""
+        made = lifespan()
+        manager = loop.finish(made, None, None) if inspect.isawaitable(made) else made
         if isinstance(manager, contextlib.AbstractAsyncContextManager):
-            deps = self.finish(manager.__aenter__())
-            self._exits.callback(lambda: self.finish(manager.__aexit__(None, None, None)))
-            return deps
+            deps = loop.finish(manager.__aenter__(), None, None)
+            self._exits.callback(
+                lambda: loop.wedged.done() or loop.finish(manager.__aexit__(None, None, None), None, None)
+            )
+            return deps, True
         if isinstance(manager, contextlib.AbstractContextManager):
-            return self._exits.enter_context(manager)
-        return manager
+            return self._exits.enter_context(manager), manager is not made
+        return manager, manager is not made
+
+    def _on_wedged(self, _: object) -> None:
+        log.warning("An async tool is blocking its loop, which is being replaced. Make that tool sync.")
+        threading.Thread(target=self._replace_loop, name="stepward-lifespans", daemon=True).start()
+
+    def _replace_loop(self) -> None:
+        """Until this is done, async calls find their loop wedged, and wait as for any other outage."""
+        loop, opened = ToolLoop(), list[Any]()
+        while len(opened) < len(self._bound):
+            try:
+                opened.append(self._open(self._bound[len(opened)][0], loop)[0])
+            except Exception as error:
+                log.error("A lifespan raised %s. Trying again.", type(error).__name__)
+                if self._closed.wait(5):
+                    return
+        for (_, give), deps in zip(self._bound, opened, strict=True):
+            give(deps)
+        self._loop = loop
+        loop.wedged.add_done_callback(self._on_wedged)
 
     def close(self) -> None:
+        self._closed.set()
         try:
             self._exits.close()
         finally:
             while self._idle.acquire(blocking=False):
                 self._jobs.put(None)
-            self._loop.call_soon_threadsafe(self._loop.stop)
-
-
-async def _awaited(value: Awaitable[T], before: Callable[[], None] | None) -> T:
-    try:
-        if before:
-            before()
-        return await value
-    except (SystemExit, KeyboardInterrupt) as error:  # These would stop the loop for every tool.
-        raise _ordinary(error) from error
-
-
-def _ordinary(error: BaseException) -> Exception:
-    """The error, in a form that a future can carry and that stops nothing but its own job."""
-    if isinstance(error, Exception) and not isinstance(error, StopIteration):
-        return error
-    wrapped = RuntimeError(f"{type(error).__name__} was raised")
-    wrapped.__cause__ = error
-    return wrapped
+            self._loop.stop()

@@ -1,7 +1,7 @@
 """Claims and checkpoints, many runs to a transaction.
 
-A claim is a lease with a fencing number. A checkpoint changes nothing unless that number is still current, and
-it is safe to send again, since a connection can drop during COMMIT.
+A claim is a lease with a fencing number. A checkpoint changes nothing unless that number is still current,
+and it is safe to send again, since a connection can drop during COMMIT.
 """
 
 from collections.abc import Sequence
@@ -127,7 +127,11 @@ class _Group:
         if row is None or row["fence"] != claim.fence:
             return "fenced"
         if row["seq"] != checkpoint.seq or row["lease_until"] is None:
-            return "saved"  # By an earlier attempt, whose COMMIT went unanswered.
+            # By an earlier attempt, whose COMMIT went unanswered. The caller counts its lease from this one.
+            if row["lease_until"] is not None:
+                row["lease_until"] = row["now"] + self.lease
+                self.changed[claim.job.id] = row
+            return "saved"
         if row["mail"] > claim.mail_seen:
             if checkpoint.unless_mail:
                 return "mail"

@@ -1,7 +1,6 @@
 """Connections and transactions, on PostgreSQL and SQLite alike."""
 
 import os
-import select
 import sqlite3
 import threading
 import time
@@ -89,7 +88,7 @@ class Database:
         # Lets a test move SQLite's clock.
         self.clock_offset = 0.0
         self._connections = connections
-        self._errors: tuple[type[Exception], ...] = (sqlite3.OperationalError,)
+        self._errors: tuple[type[Exception], ...] = (sqlite3.OperationalError, exc.TimeoutError)
         self._inherited: list[QueuePool] = []
         self._checked = False
         self._open()
@@ -105,12 +104,10 @@ class Database:
 
     def _connect(self) -> Any:
         if self.postgres:
-            import psycopg
+            from stepward.models.store import postgres
 
-            self._errors = (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout)
-            defaults: Row = {"connect_timeout": 3, "keepalives_idle": 10, "tcp_user_timeout": 10_000}
-            given = self.url.translate_connect_args(username="user", database="dbname") | dict(self.url.query)
-            return psycopg.connect(autocommit=True, **defaults | given)
+            self._errors = (*postgres.FAULTS, exc.TimeoutError)
+            return postgres.Connection.open(self.url)
         path = Path(self.url.database or "").resolve()
         if not path.exists():
             raise self._not_created()
@@ -130,7 +127,7 @@ class Database:
             self._open()
         while True:
             connection = self._pool.connect()
-            if not self.postgres or not _hung_up(connection.driver_connection):
+            if not self.postgres or not connection.driver_connection.hung_up():
                 return connection
             connection.invalidate()
 
@@ -166,7 +163,7 @@ class Database:
                             connection.rollback()  # Before the next writer gets the lock.
                         raise
                     connection.commit()
-        except (*self._errors, exc.TimeoutError) as error:
+        except self._errors as error:
             if isinstance(error, sqlite3.Error) and error.sqlite_errorcode == sqlite3.SQLITE_ERROR:
                 raise  # A fault in the statement, which no retry mends.
             if connection:
@@ -196,12 +193,3 @@ def has_tables(tx: Transaction) -> bool:
     if tx.postgres:
         return bool(tx.value("SELECT to_regclass('stepward_version') IS NOT NULL"))
     return bool(tx.value("SELECT count(*) FROM sqlite_master WHERE name = 'stepward_version'"))
-
-
-def _hung_up(connection: Any) -> bool:
-    """An idle connection has something to read only when the server has closed it. That saves a ping."""
-    if connection.closed:
-        return True
-    poll = select.poll()
-    poll.register(connection.fileno(), select.POLLIN)
-    return bool(poll.poll(0))

@@ -4,7 +4,7 @@ Statements are written for PostgreSQL, with `:name` parameters and these additio
 
 - `:now` is the database's clock, in seconds since the epoch.
 - `= ANY(:ids)` takes a list of strings.
-- `ROWS(:rows, a text, b bigint)` is a table `r`, made from a list of dicts, so that many rows take one statement.
+- `ROWS(:rows, a text, b bigint)` is a table `r` made from a list of dicts: many rows, one statement.
 - `FOR UPDATE`, with or without `SKIP LOCKED`, is dropped on SQLite, where a writer has the whole file.
 """
 

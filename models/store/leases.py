@@ -50,7 +50,8 @@ def expire(tx: Transaction, ids: Collection[str]) -> list[Wakeup]:
         """UPDATE stepward_work
         SET lease_until = NULL, fence = fence + 1, crashes = crashes + 1, published_at = :now
         WHERE run_id IN (
-            SELECT run_id FROM stepward_work WHERE run_id = ANY(:ids) AND lease_until < :now FOR UPDATE SKIP LOCKED)
+            SELECT run_id FROM stepward_work WHERE run_id = ANY(:ids) AND lease_until < :now
+            FOR UPDATE SKIP LOCKED)
         RETURNING run_id, stream""",
         ids=ids,
     )

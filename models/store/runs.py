@@ -66,10 +66,8 @@ def _still_open(tx: Transaction, earlier: Sequence[str]) -> str | None:
 
 def _job(row: Sequence[Any]) -> Job:
     fields = dict(zip(_JOB_NAMES, row, strict=True))
-    return Job(
-        **fields
-        | {"input": loads(fields["input"]), "request": Request.model_validate_json(fields["request"])}
-    )
+    fields |= {"input": loads(fields["input"]), "request": Request.model_validate_json(fields["request"])}
+    return Job(**fields)
 
 
 def jobs(tx: Transaction, ids: Collection[str]) -> dict[str, Job]:
