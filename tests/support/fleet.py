@@ -22,9 +22,11 @@ ROOT = Path(__file__).parents[2]
 class Fleet:
     """Without `postgres` and `redis` it is the embedded default. Other keywords are STEPWARD_ settings."""
 
-    def __init__(self, folder, app, script=(), *, postgres=None, redis=None, env=None, **settings):
+    def __init__(
+        self, folder, app, script=(), *, postgres=None, redis=None, env=None, record=True, **settings
+    ):
         self.folder = Path(folder)
-        self.gemini = OfflineGemini(script).__enter__()
+        self.gemini = OfflineGemini(script, record=record).__enter__()
         settings = {"app": app, "home": self.folder / "home"} | settings
         if postgres:
             settings.setdefault("database_url", postgres.create_database())

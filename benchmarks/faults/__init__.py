@@ -1,0 +1,1 @@
+"""Real workers, Redis and PostgreSQL under faults, judged by a ledger that Stepward does not write."""

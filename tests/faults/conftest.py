@@ -1,0 +1,19 @@
+from contextlib import ExitStack
+
+import pytest
+
+from benchmarks.faults.site import Site
+from tests.support.servers import Postgres, Redis
+
+
+@pytest.fixture
+def open_site():
+    """Makes a site whose leases are short, so that tests need not wait ten seconds for each."""
+    with ExitStack() as exits:
+
+        def open_site(latency=0, **options):
+            if not options.get("embedded") and (reason := Postgres.missing() or Redis.missing()):
+                pytest.skip(reason)
+            return exits.enter_context(Site(latency, **{"lease_seconds": 3} | options))
+
+        yield open_site
