@@ -1,5 +1,7 @@
 """A release: all that the model sees, and the budget, as data under a content hash."""
 
+import re
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field
@@ -11,6 +13,9 @@ ESCALATE = "escalate"
 ASK = "ask_customer"
 UNSURE = "unsure"
 UNSUPPORTED = "unsupported"
+SKIPPED = "skipped"
+
+_ID = re.compile(r"(_id|[a-z0-9](Id|ID))$")
 
 
 class Budget(Value):
@@ -93,3 +98,10 @@ class Interface(Value):
     arguments: dict[str, dict[str, Any]] = Field(default_factory=dict)
     redaction: Redaction
     subject: str | None = None
+
+    def other_identity(self, input: Mapping[str, Any], earlier: Mapping[str, Any]) -> str | None:
+        """A field that says whose an input is (the subject, or one like `user_id`) and has changed."""
+        for name, value in input.items():
+            if (name == self.subject or _ID.search(name)) and earlier.get(name) not in (None, value):
+                return name
+        return None

@@ -32,6 +32,14 @@ class Status(StrEnum):
         return self not in (Status.QUEUED, Status.RUNNING)
 
 
+class Precedents(Value):
+    """What a run and its children share, so that a handoff is no way round a person or a second write."""
+
+    written: tuple[tuple[str, Any], ...] = ()  # Each tool with its arguments.
+    reviewed: tuple[str, ...] = ()
+    declined: tuple[str, ...] = ()
+
+
 class Lineage(Value):
     """Where a child run hangs."""
 
@@ -40,6 +48,7 @@ class Lineage(Value):
     root_flow: str
     root_hooks: tuple[str, ...] = ()
     budget: Budget  # What the parent had left.
+    precedents: Precedents | None = None
 
 
 class Request(Value):

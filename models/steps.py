@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from stepward.models.encoding import Value, loads
 from stepward.models.reviews import DEFAULT_QUEUE, Action, Kind
-from stepward.models.runs import Status
+from stepward.models.runs import Precedents, Status
 
 CallingMode = Literal["AUTO", "ANY", "NONE"]
 ErrorType = Literal[
@@ -83,6 +83,7 @@ class Routed(Step):
     fallback: str | None = None
     phases: tuple[tuple[str, ...], ...] = ()
     tools: tuple[str, ...] = ()
+    flag: str | None = None
 
 
 class Stalled(Step):
@@ -207,7 +208,7 @@ class Cancelling(Step):
 
 
 class Returned(Step):
-    """A child run has ended. This is only ever mail: the parent records it as the call's result."""
+    """A child run has ended. It comes as mail, and the parent records the call's result after it."""
 
     call: int
     status: Status
@@ -215,6 +216,7 @@ class Returned(Step):
     output: Any = None
     flags: tuple[str, ...] = ()
     spend: Spend
+    precedents: Precedents | None = None
 
 
 class Ended(Step):

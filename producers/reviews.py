@@ -5,13 +5,15 @@ from typing import Any
 
 from stepward.errors import Conflict, InvalidInput, NotFound
 from stepward.models.encoding import clean, label, plain
+from stepward.models.release import ESCALATE
 from stepward.models.reviews import Act, Action, Kind, Review
-from stepward.models.steps import Decided
+from stepward.models.steps import Asked, Called, Decided
 from stepward.models.store import reviews
 from stepward.producers import validation
 from stepward.producers.backend import Backend
 
 CLAIM_SECONDS = 15 * 60
+LONGEST_CLAIM = 24 * 3600
 
 _USUAL: tuple[Action, ...] = ("approve", "reject", "resolve", "send_back")
 
@@ -49,7 +51,9 @@ class Reviews:
             "reason": reason,
             "after": after,
         }
-        filters = {name: plain(value and str(value)) for name, value in given.items()}
+        filters: dict[str, Any] = {name: plain(value and str(value)) for name, value in given.items()}
+        if limit is not None and not (isinstance(limit, int) and 0 < limit < 2**31):
+            raise InvalidInput("The limit is not valid", {"limit": "must be a positive whole number"})
         with self._backend.database.read() as tx:
             return reviews.search(tx, limit or 2**31, decided=decided, tenant=self._backend.tenant, **filters)
 
@@ -65,13 +69,24 @@ class Reviews:
         with self._backend.database.read() as tx:
             return reviews.audit(tx, review.id)
 
+    def evidence(self, id: str) -> Sequence[Called]:
+        """The tool results that the run held when it asked. An approved write runs on these and no others."""
+        from stepward.producers import traces
+
+        review = self.get(id)
+        trace = traces.read(self._backend, review.run_id)
+        asked = (n for n, step in enumerate(trace.steps) if isinstance(step, Asked) and step.review == id)
+        return [called for called in trace.state(next(asked)).succeeded() if called.tool != ESCALATE]
+
     def claim(self, id: str, *, by: str, seconds: float = CLAIM_SECONDS) -> Review:
         """Keep other reviewers off the item until the claim lapses."""
+        if not (isinstance(seconds, int | float) and 0 <= seconds <= LONGEST_CLAIM):
+            raise InvalidInput("The claim is not valid", {"seconds": f"must be from 0 to {LONGEST_CLAIM}"})
         review = self.get(id)
         with self._backend.database.write() as tx:
             won = reviews.claim(tx, review.id, label(by, "by"), seconds)
         if not won:
-            raise self._too_late(id)
+            raise self._too_late(id, by)
         return self.get(id)
 
     def release(self, id: str, *, by: str) -> Review:
@@ -79,13 +94,13 @@ class Reviews:
 
     def claim_next(self, *, by: str, queue: str | None = None, after: str | None = None) -> Review | None:
         """Claim the oldest item that nobody else has."""
-        filters = {"tenant": self._backend.tenant, "queue": plain(queue), "after": plain(after)}
+        filters: dict[str, Any] = {"queue": plain(queue), "after": plain(after), "free_for": label(by, "by")}
         while True:
             with self._backend.database.write() as tx:
-                free = reviews.search(tx, 1, free_for=label(by, "by"), **filters)
+                free = reviews.search(tx, 1, tenant=self._backend.tenant, **filters)
                 if not free:
                     return None
-                if reviews.claim(tx, free[0].id, by, CLAIM_SECONDS):
+                if reviews.claim(tx, free[0].id, filters["free_for"], CLAIM_SECONDS):
                     return reviews.get(tx, free[0].id)
 
     def schema(self, review: Review, of: str) -> dict[str, Any]:
@@ -142,7 +157,7 @@ class Reviews:
 
     def _decide(self, review: Review, action: Action, by: str, **details: Any) -> Review:
         if review.action:
-            raise self._too_late(review.id)
+            raise self._too_late(review.id, by)
         if action not in actions_for(review):
             unknown = review.kind is Kind.UNKNOWN_WRITE
             choices = (
@@ -155,14 +170,14 @@ class Reviews:
         with self._backend.database.write() as tx:
             wakeups = reviews.decide(tx, review, decided)
         if wakeups is None:
-            raise self._too_late(review.id)
+            raise self._too_late(review.id, by)
         self._backend.publish(wakeups)
         return self.get(review.id)
 
-    def _too_late(self, id: str) -> Conflict:
+    def _too_late(self, id: str, by: str) -> Conflict:
         review = self.get(id)
         if review.action:
             return Conflict(f"This item is closed already: {review.action}, by {review.decided_by}")
-        return Conflict(
-            f"{review.claimed_by} has claimed this item" if review.claimed_by else "This item has expired"
-        )
+        if review.claimed_by not in (None, by):
+            return Conflict(f"{review.claimed_by} has claimed this item")
+        return Conflict("This item has expired, or its run is being cancelled")

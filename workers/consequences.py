@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from stepward.controller import budget
+from stepward.controller import budget, writes
 from stepward.controller.summary import summarise
-from stepward.models.encoding import dumps
+from stepward.flow.handoffs import Handoff
+from stepward.models.encoding import MAX_LABEL, dumps, plain
 from stepward.models.reviews import Kind, Review
 from stepward.models.runs import Job, Lineage, Request
 from stepward.models.steps import Asked, Called, Delegated, Ended, Intent, Returned, Spend, Stalled, Step
@@ -13,7 +14,11 @@ from stepward.models.store.checkpoints import Consequences
 from stepward.models.store.runs import outcome_of
 from stepward.workers.active import ActiveRun
 
-ESCALATIONS = (Kind.ESCALATION, Kind.UNKNOWN_WRITE, Kind.REPEAT_WRITE)
+# An approval is routine, so it is not an escalation.
+_HOOKS = {
+    **dict.fromkeys((Kind.ESCALATION, Kind.UNKNOWN_WRITE, Kind.REPEAT_WRITE), "on_escalate"),
+    **dict.fromkeys((Kind.QUESTION, Kind.CONFIRM), "on_outcome"),
+}
 
 
 def of(run: ActiveRun, steps: Sequence[Step], always: Sequence[str]) -> Consequences:
@@ -23,8 +28,9 @@ def of(run: ActiveRun, steps: Sequence[Step], always: Sequence[str]) -> Conseque
         match step:
             case Called() | Stalled() if job.ticket and step.call is not None:
                 call = run.state.calls[step.call]
-                if call.error or (isinstance(step, Stalled) and not call.intent):
-                    caused.unwritten.append(f"{job.id}-{call.index}")
+                # A result keeps the call's intent, and a stall takes it back.
+                if (call.error and call.intent) if isinstance(step, Called) else not call.intent:
+                    caused.unwritten.append(writes.key(run.state, call))
             case Intent() if job.ticket:
                 caused.written.append(ledger.entry(job, step.tool, step.key))
             case Delegated():
@@ -32,14 +38,8 @@ def of(run: ActiveRun, steps: Sequence[Step], always: Sequence[str]) -> Conseque
             case Asked():
                 about = {"id": step.review, "run_id": job.id, "root_id": job.root_id}
                 caused.reviews.append(step.model_dump() | about | {"tenant": job.tenant, "flow": job.flow})
-                hook = "on_outcome" if step.kind.for_customer else "on_escalate" * (step.kind in ESCALATIONS)
-                _deliver(
-                    run,
-                    caused,
-                    hook,
-                    always,
-                    Review.model_validate(caused.reviews[-1] | {"created_at": step.at}),
-                )
+                review = Review.model_validate(caused.reviews[-1] | {"created_at": step.at})
+                _deliver(run, caused, _HOOKS.get(step.kind), always, review)
             case Ended():
                 if job.request.lineage:
                     caused.returned = _returned(run, step, job.request.lineage)
@@ -49,7 +49,7 @@ def of(run: ActiveRun, steps: Sequence[Step], always: Sequence[str]) -> Conseque
 
 
 def _deliver(
-    run: ActiveRun, caused: Consequences, hook: str, always: Sequence[str], review: Review | None
+    run: ActiveRun, caused: Consequences, hook: str | None, always: Sequence[str], review: Review | None
 ) -> None:
     """The helpdesk knows only the root run, so a child's question is reported as the root's too."""
     state, job = run.state, run.state.job
@@ -59,10 +59,10 @@ def _deliver(
         targets.append((job.root_id, job.root_flow, hook))
     targets += [(job.root_id, job.root_flow, target) for target in always]
     for position, (run_id, flow, target) in enumerate(targets):
-        fields = job.model_dump(include={"tenant", "mode", "subject", "batch_id"}) | {
-            "key": job.key or job.ticket
-        }
-        outcome = outcome_of(summarise(state) | fields | {"id": run_id, "flow": flow})
+        fields = job.model_dump(include={"tenant", "mode", "subject", "batch_id"})
+        fields |= {"id": run_id, "flow": flow, "key": job.key or job.ticket}
+        fields["parent_id"] = job.ancestors[-1] if run_id != job.root_id else None
+        outcome = outcome_of(summarise(state) | fields)
         caused.deliveries.append(
             {
                 "id": f"msg_{job.id.partition('_')[2]}_{state.seq}_{position}",
@@ -84,12 +84,18 @@ def _child(run: ActiveRun, step: Delegated) -> Job:
         call=step.call,
         root_flow=job.root_flow,
         root_hooks=above.root_hooks if above else tuple(run.flow.hooks),
-        budget=budget.left(run.release, run.state),
+        budget=budget.for_child(run.release, run.state),
+        precedents=run.state.precedents(),
     )
     inherited = job.request.model_dump(include={"caller", "metadata", "tier", "traceparent", "request_id"})
     request = Request(**inherited, deadline=run.state.deadline, lineage=lineage)
     changes = {"id": step.child, "flow": step.flow, "input": step.input, "key": None, "request": request}
-    return job.model_copy(update=changes)
+    handoff = run.flow.tools[step.flow]
+    assert isinstance(handoff, Handoff)
+    # Without a subject, its writes would not take turns with those of other runs.
+    own = step.input.get(handoff.flow.contract.interface.subject or "")
+    subject = job.subject or (None if own is None else plain(str(own)[:MAX_LABEL]))
+    return job.model_copy(update=changes | {"subject": subject})
 
 
 def _returned(run: ActiveRun, ended: Ended, lineage: Lineage) -> Returned:
@@ -102,4 +108,5 @@ def _returned(run: ActiveRun, ended: Ended, lineage: Lineage) -> Returned:
         output=ended.output,
         flags=tuple(state.flags),
         spend=Spend(**spend),
+        precedents=state.precedents(),
     )

@@ -6,12 +6,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from stepward.controller.decide import WAIT_LIMIT
 from stepward.controller.effects import Judge
 from stepward.controller.endings import ask
 from stepward.errors import InvalidInput
 from stepward.flow.callbacks import name_of
+from stepward.flow.routes import Route
 from stepward.flow.signals import Escalate, Refuse, Unavailable
 from stepward.models.encoding import clean, faults
+from stepward.models.release import RouteSpec
 from stepward.models.reviews import Kind
 from stepward.models.runs import Status
 from stepward.models.steps import Authorized, Concern, Ended, Feedback, Step
@@ -22,7 +25,7 @@ GUARD_TIMEOUT = 30
 
 
 class Blocked(Exception):
-    """`authorize=` said no."""
+    """`authorize=` said no, or a route's `allow=` has since."""
 
 
 def trace_of(run: ActiveRun, error: BaseException) -> str:
@@ -31,6 +34,14 @@ def trace_of(run: ActiveRun, error: BaseException) -> str:
 
 def concern_of(run: ActiveRun, signal: Escalate) -> Concern:
     return Concern(reason=signal.code, message=run.redact(signal), flag=signal.flag)
+
+
+def patience(run: ActiveRun, signal: Unavailable) -> float | None:
+    """The delay that was asked for, with a floor that rises, so that `retry_in=0` cannot spin."""
+    if signal.retry_in is None:
+        return None
+    floor = min(60, 0.01 * 2.0 ** min(len(run.state.stalls), 20))
+    return min(max(floor, signal.retry_in), WAIT_LIMIT)
 
 
 class Guards:
@@ -52,6 +63,21 @@ class Guards:
             except Refuse as refusal:
                 raise Blocked(str(refusal)) from None
 
+    def require_permitted(self, run: ActiveRun, tool: str, key: str) -> None:
+        """Ask again before a write or a handoff: a review can outlast the caller's permissions."""
+        self.require_authorized(run, key)
+        routes = run.flow.offered_by[tool]
+        if routes and run.flow.specs[tool].writes and not any(self._allows(run, each) for each in routes):
+            raise Blocked(f"This caller may take no route that offers {tool}.")
+
+    def _allows(self, run: ActiveRun, route: Route) -> bool:
+        try:
+            if route.allow:
+                self.require(route.allow(run.context()), route.allow)
+        except Refuse:
+            return False
+        return True
+
     async def _guarded(self, run: ActiveRun, source: str, job: Callable[[], Step]) -> Step:
         try:
             step = await self._user.run(job, GUARD_TIMEOUT)
@@ -60,7 +86,7 @@ class Guards:
         except Escalate as signal:
             return concern_of(run, signal)
         except Unavailable as signal:
-            return run.stall(source, "guard_unavailable", str(signal), signal.retry_in)
+            return run.stall(source, "guard_unavailable", str(signal), patience(run, signal))
         except Overdue:
             return run.stall(source, "guard_timeout", f"{source} took over {GUARD_TIMEOUT} s.")
         except Exception as error:
@@ -70,14 +96,10 @@ class Guards:
         return step
 
     async def authorize(self, run: ActiveRun) -> Step:
-        def permitted(name: str) -> bool:
-            route = run.flow.routes.get(name)
-            try:
-                if route and route.allow:
-                    self.require(route.allow(run.context()), route.allow)
-            except Refuse:
-                return False
-            return route is not None
+        def permitted(spec: RouteSpec) -> bool:
+            # A route that today's code lacks has no `allow` to ask, so it stays only if it leads to a person.
+            route = run.flow.routes.get(spec.name)
+            return self._allows(run, route) if route else spec.escalate
 
         def job() -> Step:
             try:
@@ -86,10 +108,7 @@ class Guards:
                 message = run.redact(InvalidInput("The input is not valid", faults(error)))
                 return Ended(status=Status.FAILED, reason="invalid_input", message=message)
             self.require_authorized(run)
-            routes = run.release.routes
-            # A route that today's code lacks has no `allow` to ask, so it stays only if it cannot write.
-            harmless = {r.name for r in routes if r.escalate and r.name not in run.flow.routes}
-            return Authorized(routes=tuple(r.name for r in routes if r.name in harmless or permitted(r.name)))
+            return Authorized(routes=tuple(spec.name for spec in run.release.routes if permitted(spec)))
 
         return await self._guarded(run, f"{run.flow.name}.authorize", job)
 

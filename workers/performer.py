@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from stepward.controller import writes
 from stepward.controller.calls import refusal, was_given
 from stepward.controller.state import Call
-from stepward.errors import InvalidInput
+from stepward.errors import DefinitionError, InvalidInput
 from stepward.flow.context import Context
 from stepward.flow.handoffs import Handoff
 from stepward.flow.signals import Escalate, Refuse, Unavailable
@@ -19,7 +19,7 @@ from stepward.models.encoding import MAX_RESULT, clean, faults, new_id
 from stepward.models.runs import Status
 from stepward.models.steps import Called, Delegated, Ended, Proposed, Stalled, Step
 from stepward.workers.active import ActiveRun, LeaseLost
-from stepward.workers.guards import Blocked, Guards, blocked, concern_of, trace_of, wants_approval
+from stepward.workers.guards import Blocked, Guards, blocked, concern_of, patience, trace_of, wants_approval
 from stepward.workers.usercode import Overdue, UserCode
 
 Arguments = dict[str, Any]
@@ -76,10 +76,10 @@ class Performer:
         assert isinstance(handoff, Handoff)
 
         def job() -> list[Step]:
-            values, arguments = self.validate(run, call)
-            if handoff.spec().writes and (repeated := writes.duplicate(run.state, call, arguments)):
-                return [repeated]
-            self.guards.require_authorized(run)
+            values, arguments = self.validate(run, call, to_store=True)
+            if run.flow.specs[call.name].writes and (repeat := writes.duplicate(run.state, call, arguments)):
+                return [repeat]
+            self.guards.require_permitted(run, call.name, writes.key(run.state, call))
             self.check(run, call, values)
             arguments = handoff.flow.contract.redaction.apply(arguments)
             return [Delegated(call=call.index, flow=call.name, child=new_id("run"), input=arguments)]
@@ -95,13 +95,15 @@ class Performer:
         def job() -> list[Step]:
             assert tool.rules
             rules, callbacks = tool.rules, tool.rules.callbacks
-            values, arguments = self.validate(run, call)
-            if not rules.repeatable and (repeated := writes.duplicate(run.state, call, arguments)):
-                return [repeated]
-            self.guards.require_authorized(run, ctx.idempotency_key)
+            values, arguments = self.validate(run, call, to_store=True)
+            if declined := writes.declined(run.state, call, arguments):
+                return [declined]
+            if not rules.repeatable and (repeat := writes.duplicate(run.state, call, arguments)):
+                return [repeat]
+            self.guards.require_permitted(run, call.name, ctx.idempotency_key)
             self.check(run, call, values)
             approval, when, confirm = rules.approval, callbacks.get("when"), callbacks.get("confirm")
-            question = confirm and self.user.finish(confirm(ctx, values))
+            question = self.user.finish(confirm(ctx, values)) if confirm else None
             if confirm and not (isinstance(question, str) and question.strip()):
                 raise TypeError("confirm= must return the question, as text")
             needed = approval is not None and (
@@ -110,10 +112,10 @@ class Performer:
             now = run.now()
             clearance = writes.Clearance(
                 arguments=arguments,
-                queue=approval and approval.queue,
+                queue=approval.queue if approval else None,
                 needs_approval=needed,
-                approval_expires_at=approval and approval.deadline(now),
-                question=question and run.redact(question),
+                approval_expires_at=approval.deadline(now) if approval else None,
+                question=run.redact(question) if question else None,
                 question_expires_at=now + run.flow.reply_within,
                 retry_until=rules.idempotent_for and now + rules.idempotent_for,
                 reconcile="reconcile" in callbacks,
@@ -134,7 +136,8 @@ class Performer:
     def context(self, run: ActiveRun, call: Call) -> Context[Any, Any]:
         return run.context(writes.key(run.state, call))
 
-    def validate(self, run: ActiveRun, call: Call) -> tuple[Arguments, Arguments]:
+    def validate(self, run: ActiveRun, call: Call, to_store: bool = False) -> tuple[Arguments, Arguments]:
+        """With `to_store`, the JSON is what people will see and the call will be made from, later."""
         tool = run.flow.tools[call.name]
         # Arguments that a person has seen or given need no other source.
         seen = None if call.granted or call.intent else partial(was_given, run.state, call)
@@ -142,11 +145,17 @@ class Performer:
             values, arguments = tool.parameters.validate(call.arguments, seen)
             if isinstance(tool, Handoff):
                 tool.check_identity(arguments, run.state.job.input)
-            return values, clean(arguments, "call")
+            arguments = clean(arguments, "call")
         except ValidationError as error:
             raise _BadArguments(InvalidInput("Invalid arguments", faults(error))) from None
         except InvalidInput as error:
             raise _BadArguments(error) from None
+        if to_store and arguments != call.arguments and tool.parameters.validate(arguments)[0] != values:
+            raise DefinitionError(
+                f"{call.name}: its arguments change when they are stored and validated again, so the call "
+                "would not be the one that was checked. Convert values in the body, not in their types."
+            )
+        return values, arguments
 
     def check(self, run: ActiveRun, call: Call, values: Arguments) -> None:
         if check := run.flow.tools[call.name].check:
@@ -183,7 +192,8 @@ class Performer:
             case Blocked():
                 return [blocked(run, error)]
             case Unavailable():
-                return [run.stall(call.name, "tool_unavailable", str(error), error.retry_in, call=call.index)]
+                delay = patience(run, error)
+                return [run.stall(call.name, "tool_unavailable", str(error), delay, call=call.index)]
             case Overdue():
                 message = f"{call.name} did not answer within {run.flow.tools[call.name].timeout:g} s."
                 if call.timeouts:

@@ -17,9 +17,12 @@ FOR_REVIEWERS = "kind NOT IN ('question', 'confirm')"
 
 _NEW = "id run_id root_id tenant flow kind reason message queue tool arguments draft".split()  # noqa: SIM905
 _FREE = "(claimed_until IS NULL OR claimed_until <= :now OR claimed_by = :by)"
+# Once its run is being cancelled, only the truth about a write still matters.
+_CURRENT = """(expires_at IS NULL OR expires_at > :now) AND (kind = 'unknown_write' OR NOT EXISTS (
+    SELECT 1 FROM stepward_inbox i WHERE i.run_id = stepward_reviews.run_id AND i.kind = 'cancelling'))"""
 _FILTERS = {name: f"{name} = :{name}" for name in ("tenant", "queue", "flow", "kind", "reason")} | {
     "after": "id > :after",
-    "free_for": _FREE.replace(":by", ":free_for"),
+    "free_for": f"{_FREE.replace(':by', ':free_for')} AND {_CURRENT}",
     # A run's items include those of its children.
     "run_id": """root_id = (SELECT coalesce(root_id, id) FROM stepward_runs WHERE id = :run_id)
         AND :run_id IN (root_id, run_id)""",
@@ -44,7 +47,8 @@ def open_items(tx: Transaction, items: Sequence[Row]) -> None:
     ]
     tx.run(
         f"""INSERT INTO stepward_reviews ({", ".join(_NEW)}, expires_at, created_at)
-        SELECT {", ".join(_NEW)}, expires_at, :now FROM ROWS(:rows, {" text, ".join(_NEW)} text, expires_at float8)""",
+        SELECT {", ".join(_NEW)}, expires_at, :now
+        FROM ROWS(:rows, {" text, ".join(_NEW)} text, expires_at float8)""",
         rows=rows,
     )
 
@@ -72,7 +76,7 @@ def claim(tx: Transaction, review_id: str, by: str, seconds: float) -> bool:
     """With no seconds, the claim is given up."""
     changed = tx.run(
         f"""UPDATE stepward_reviews SET claimed_by = :by, claimed_until = :now + :seconds
-        WHERE id = :id AND action IS NULL AND {_FREE}""",
+        WHERE id = :id AND action IS NULL AND {_FREE} AND {_CURRENT}""",
         id=review_id,
         by=by,
         seconds=seconds,
@@ -83,12 +87,10 @@ def claim(tx: Transaction, review_id: str, by: str, seconds: float) -> bool:
 
 
 def decide(tx: Transaction, review: Review, decided: Decided, key: str | None = None) -> list[Wakeup] | None:
-    """Close the item and tell its run. None means that it was decided, claimed or expired first."""
+    """Close the item and tell its run. None means that it is decided, claimed, expired or cancelled."""
     job = runs.jobs(tx, [review.run_id])[review.run_id]
     inbox.lock(tx, [job.id, *job.ancestors])
-    allowed = (
-        "true" if decided.action == "expire" else f"{_FREE} AND (expires_at IS NULL OR expires_at > :now)"
-    )
+    allowed = "true" if decided.action == "expire" else f"{_FREE} AND {_CURRENT}"
     if not tx.run(
         f"""UPDATE stepward_reviews
         SET action = :action, edited = :edited, decided_by = :by, decided_at = :now, answer_key = :key
@@ -108,7 +110,8 @@ def decide(tx: Transaction, review: Review, decided: Decided, key: str | None = 
 
 def expired(tx: Transaction, limit: int) -> list[Review]:
     sql = """SELECT *, :now AS now FROM stepward_reviews
-        WHERE action IS NULL AND expires_at IS NOT NULL AND expires_at <= :now ORDER BY expires_at LIMIT :limit"""
+        WHERE action IS NULL AND expires_at IS NOT NULL AND expires_at <= :now
+        ORDER BY expires_at LIMIT :limit"""
     return [_review(row) for row in tx.all(sql, limit=limit)]
 
 

@@ -34,7 +34,7 @@ def next_calls(release: Release, state: State, now: float) -> Effect:
             call=call.index, tool=ESCALATE, arguments=call.arguments, output="A person has the run."
         )
         return record(done, Concern(reason="model_escalated", message=reason))
-    if call.name != ASK and not call.counted and (spent := budget.spent(release, state, "tool_calls")):
+    if call.spends and (spent := budget.spent(release, state, "tool_calls")):
         return escalate(state, *spent)
     if refused := _screen(release, state, call):
         return record(refused)
@@ -47,10 +47,8 @@ def next_calls(release: Release, state: State, now: float) -> Effect:
     if kind == "write":
         return Prepare(call)
     if kind == "flow":
-        room = budget.left(release, state)
-        if spent := budget.spent(release, state, "model_calls"):
-            return escalate(state, *spent)
-        return Delegate(call, room.model_copy(update={"tool_calls": room.tool_calls - 1}))
+        spent = budget.spent(release, state, "model_calls")
+        return escalate(state, *spent) if spent else Delegate(call)
     reads = [call]
     for each in pending[1 : budget.left(release, state).tool_calls]:
         if each.name == ASK or _screen(release, state, each) or release.tools[each.name].kind != "read":
@@ -80,6 +78,9 @@ def _screen(release: Release, state: State, call: Call) -> Called | None:
         valid = _text(call) and len(call.arguments) == 1
         return None if valid else refusal(call, "invalid_arguments", "Give one argument, question, as text.")
     spec = release.tools[call.name]
+    if spec.writes and any(each.name == ASK and each.succeeded for each in call.turn.calls):
+        message = f"Read the customer's reply before you call {call.name}."
+        return refusal(call, "prerequisite_missing", message)
     for group in spec.after:
         needed = [each for each in state.all_calls() if each.name in group]
         beside = any(each.turn is call.turn for each in needed)
@@ -95,7 +96,11 @@ def was_given(state: State, call: Call, value: str) -> bool:
     """Whether the model had seen this id, whole, when it made the call."""
     whole = re.compile(rf"(?<!\w)(?<!\w[-.]){re.escape(value)}(?![-.]?\w)")
     sources = [entry.given for entry in state.history if isinstance(entry, Said)]
-    sources += [c.result.output for c in state.all_calls() if c.result and c.turn is not call.turn]
+    for result in (each.result for each in state.all_calls() if each.turn is not call.turn):
+        if result and not result.error:
+            sources.append(result.output)
+        elif result and result.error and result.via in ("customer", "reviewer"):
+            sources.append(result.error.message)
     return bool(value.strip()) and any(value in text and whole.search(text) for text in _texts(sources))
 
 

@@ -54,7 +54,7 @@ def decide(release: Release, state: State, now: float) -> Effect:
     usd_left = budget.left(release, state).usd
     if release.routes and not state.routed:
         return CallModel("NONE", (), routing.ROUTER_CAP, usd_left, router=True)
-    if routing.phase_exhausted(state):
+    if routing.phase_exhausted(release, state):
         return escalate(state, "phase_exhausted", f"Phase {state.phase + 1} of the route did not succeed.")
     cap = release.settings.max_output_tokens or min(DEFAULT_CAP << state.stint.cut_off, HIGHEST_CAP)
     return CallModel(*routing.offer(release, state), cap, usd_left)

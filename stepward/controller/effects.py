@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stepward.controller.state import Call
-from stepward.models.release import Budget
 from stepward.models.steps import CallingMode, Step
 
 
@@ -58,7 +57,6 @@ class Reconcile:
 @dataclass(frozen=True, slots=True)
 class Delegate:
     call: Call
-    budget: Budget
 
 
 @dataclass(frozen=True, slots=True)

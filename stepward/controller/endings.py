@@ -4,7 +4,7 @@ from typing import Any
 
 from stepward.controller.effects import Record, record
 from stepward.controller.state import State
-from stepward.models.encoding import digest, loads
+from stepward.models.encoding import loads
 from stepward.models.reviews import Kind
 from stepward.models.runs import Status
 from stepward.models.steps import Asked, Ended, Replied
@@ -14,8 +14,9 @@ def ask(state: State, kind: Kind, reason: str, message: str, **details: Any) -> 
     """Put a question to a person. A rehearsal asks nobody: it ends, and says what it would have asked."""
     if state.job.mode != "live":
         return Ended(status=kind.status, reason=reason, message=message, output=details.get("draft"))
-    # The id sorts by the run's age, so that the customer who has waited longest comes first.
-    review = f"rev_{state.job.id.partition('_')[2][:19]}{digest([state.job.id, state.seq])[:8]}"
+    # The id sorts by the run's age, so that the customer who has waited longest comes first. Each question
+    # has its own, so that an answer can never reach a later one.
+    review = f"rev_{state.job.id.partition('_')[2]}{state.seq:04x}"
     return Asked(review=review, kind=kind, reason=reason, message=message, **details)
 
 

@@ -1,6 +1,5 @@
 """A run's state: the fold of its steps. Nothing else changes it, so a restart loses nothing."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +8,7 @@ from stepward.models import steps as s
 from stepward.models.encoding import dumps
 from stepward.models.release import ASK, ESCALATE
 from stepward.models.reviews import Kind
-from stepward.models.runs import Job, Status
+from stepward.models.runs import Job, Precedents, Status
 
 FAILURES = ("failed", "timeout")
 INVALID = ("unknown_tool", "not_allowed", "invalid_arguments", "prerequisite_missing", "duplicate_write")
@@ -36,6 +35,19 @@ class Call:
     @property
     def succeeded(self) -> bool:
         return self.result is not None and self.result.error is None
+
+    @property
+    def spends(self) -> bool:
+        """Whether the budget has still to pay for it."""
+        return not self.counted and self.name not in (ESCALATE, ASK)
+
+    def grants(self, arguments: dict[str, Any]) -> set[Kind]:
+        """What people have agreed to, if these are still the arguments that they saw.
+
+        A deploy can change a default. A reviewer's own values may come back normalised by their types.
+        """
+        same = arguments == self.arguments or (self.edited and arguments.keys() == self.arguments.keys())
+        return self.granted if same else set()
 
     @property
     def error(self) -> str | None:
@@ -80,7 +92,7 @@ class Stint:
 
     spent: Tally = field(default_factory=Tally)
     turns: list[Turn] = field(default_factory=list)
-    failures: Counter[str] = field(default_factory=Counter)
+    failures: dict[str, int] = field(default_factory=dict)
     feedback: list[s.Feedback] = field(default_factory=list)
     discarded: list[s.Replied] = field(default_factory=list)  # In a row.
     cut_off: int = 0
@@ -111,12 +123,16 @@ class State:
         self.concern: s.Concern | None = None
         self.asked: s.Asked | None = None
         self.verdict: tuple[s.Asked, s.Decided] | None = None  # A reviewer's last word on the run.
+        self.guided = False  # A reviewer has sent the run back.
+        self.written: list[tuple[str, Any]] = []  # By this run and its relatives.
         self.reviewed: set[str] = set()
-        self.barred: dict[str, Turn] = {}  # Tools that a person turned down, and in which turn.
+        self.barred: dict[str, Turn | None] = {}  # Tools that a person turned down, and in which turn.
         self.proposals: list[s.Proposed] = []
         self.cancelling = False
         self.ended: s.Ended | None = None
         self._busy_until = 0.0
+        if job.request.lineage:
+            self._inherit(job.request.lineage.precedents)
         for step in steps:
             self.apply(step)
 
@@ -156,8 +172,15 @@ class State:
     def succeeded(self) -> list[s.Called]:
         return [call.result for call in self.all_calls() if call.result and not call.result.error]
 
+    def precedents(self) -> Precedents | None:
+        if not (self.written or self.reviewed or self.barred):
+            return None
+        return Precedents(
+            written=tuple(self.written), reviewed=tuple(sorted(self.reviewed)), declined=tuple(self.barred)
+        )
+
     def closed_history(self) -> list[Said | Turn]:
-        """The history as the next turn of the conversation sees it: with what the customer was really told."""
+        """The history as the conversation's next turn sees it: with what the customer was really told."""
         self._skip_pending()
         history = list(self.history)
         if self.ended and self.ended.output is not None:
@@ -185,12 +208,14 @@ class State:
                 self.ended, self.asked = step, None
             case s.Routed():
                 self.routed, self.router_reply = step, None
+                self._flag([step.flag] if step.flag else [])
             case s.Stalled():
                 self._stalled(step)
             case s.Intent():
                 call = self._touch(step.call)
                 call.intent, call.arguments, call.doubt = step, step.arguments, None
                 call.attempts += 1
+                self.draft = None  # It was written before this, so nobody should be able to approve it.
             case s.Doubted():
                 self.calls[step.call].doubt = step
             case s.Proposed():
@@ -214,6 +239,13 @@ class State:
                 self.cancelling = True
             case s.Returned():
                 self._flag(step.flags)
+                self._inherit(step.precedents)
+
+    def _inherit(self, precedents: Precedents | None) -> None:
+        if precedents:
+            self.written = list(precedents.written)
+            self.reviewed.update(precedents.reviewed)
+            self.barred = dict.fromkeys(precedents.declined) | self.barred
 
     def _beside_a_stall(self, step: s.Step) -> bool:
         """A result of one read is no progress for a parallel read that is waiting."""
@@ -236,7 +268,7 @@ class State:
 
     def _touch(self, index: int) -> Call:
         call = self.calls[index]
-        if not call.counted and call.name not in (ESCALATE, ASK):
+        if call.spends:
             self._spend(tool_calls=1)
         call.counted = True
         return call
@@ -278,7 +310,10 @@ class State:
         elif step.seconds and call.error != "timeout":
             self._spend(seconds=self._active(step.at, step.seconds))
         if call.error in FAILURES:
-            self.stint.failures[call.name] += 1
+            self.stint.failures[call.name] = self.stint.failures.get(call.name, 0) + 1
+        elif not step.error and (call.intent or step.via == "rehearsal"):
+            call.arguments = step.arguments
+            self.written.append((call.name, step.arguments))
         phases = self.routed.phases if self.routed else ()
         if not step.error and call.turn.phase == self.phase < len(phases) and call.name in phases[self.phase]:
             self.phase += 1
@@ -296,7 +331,7 @@ class State:
         if step.call is not None:
             call = self._touch(step.call)
             if step.arguments is not None:
-                call.arguments = step.arguments
+                call.granted, call.arguments = call.grants(step.arguments), step.arguments
         if step.kind is Kind.ESCALATION:
             self.concern = self.router_reply = None
             self._skip_pending()
@@ -316,7 +351,7 @@ class State:
             self.reviewed.add(call.name)
         if step.action == "send_back":
             self._skip_pending()
-            self.stint = Stint()
+            self.stint, self.guided = Stint(), True
             self.history.append(Said(f"A reviewer sent this back with guidance: {step.text}", step.text))
         elif step.action == "resolve" or (call is None and step.action in ("approve", "reject")):
             self.verdict = (asked, step)

@@ -19,8 +19,8 @@ def summarise(state: State) -> dict[str, Any]:
     return {
         "id": state.job.id,
         "status": state.status.value,
-        "reason": plain(stop and stop.reason),
-        "message": plain(stop and stop.message),
+        "reason": plain(stop.reason) if stop else None,
+        "message": plain(stop.message) if stop else None,
         "question": plain(stop.message) if stop and state.status is Status.AWAITING_INPUT else None,
         "output": None if output is None else dumps(output),
         "release": state.release,

@@ -1,5 +1,6 @@
 """A write's way from proposal to known outcome."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,31 +33,44 @@ def key(state: State, call: Call) -> str:
 
 
 def duplicate(state: State, call: Call, arguments: dict[str, Any]) -> Called | None:
-    """A call that a reviewer edited counts as done in the form that the model proposed, too."""
-    for done in state.calls:
-        if done.name == call.name and done.succeeded:
-            if arguments == done.arguments or (not call.edited and call.proposed == done.proposed):
-                message = "This write has been applied already in this run."
-                return refusal(call, "duplicate_write", message, retryable=False)
+    if (call.name, arguments) in state.written or any(c.succeeded for c in _twins(state, call, arguments)):
+        message = "This write has been applied already in this run."
+        return refusal(call, "duplicate_write", message, retryable=False)
     return None
+
+
+def declined(state: State, call: Call, arguments: dict[str, Any]) -> Called | None:
+    """The calls of one turn get a review each, but nobody is asked twice about the same one."""
+    if any(twin.error == "rejected" for twin in _twins(state, call, arguments)):
+        return refusal(call, "rejected", "A person has declined this call. That is final.", retryable=False)
+    return None
+
+
+def _twins(state: State, call: Call, arguments: dict[str, Any]) -> Iterator[Call]:
+    """A call that a reviewer edited counts in the form that the model proposed, too."""
+    for other in state.calls:
+        as_proposed = not call.edited and call.proposed == other.proposed
+        if other.name == call.name and (arguments == other.arguments or as_proposed):
+            yield other
 
 
 def clear(state: State, call: Call, cleared: Clearance, written_before: bool) -> Step:
     """Ask the next person whose word is needed, or record the intent."""
     about: dict[str, Any] = {"call": call.index, "tool": call.name, "arguments": cleared.arguments}
     queue = {"queue": cleared.queue} if cleared.queue else {}
-    if written_before and Kind.REPEAT_WRITE not in call.granted:
+    granted = call.grants(cleared.arguments)
+    if written_before and Kind.REPEAT_WRITE not in granted:
         message = f"An earlier run has called {call.name} for this ticket. Should it run again?"
         return ask(state, Kind.REPEAT_WRITE, "repeat_write", message, **about, **queue)
     # Once a reviewer has had a say on a tool, the model cannot slip under the threshold with a smaller call.
     needed = cleared.needs_approval or (cleared.queue and call.name in state.reviewed)
-    if needed and Kind.APPROVAL not in call.granted:
+    if needed and Kind.APPROVAL not in granted:
         expires_at = cleared.approval_expires_at
         message = f"{call.name} needs approval."
         return ask(
             state, Kind.APPROVAL, "approval_required", message, expires_at=expires_at, **about, **queue
         )
-    if cleared.question and Kind.CONFIRM not in call.granted:
+    if cleared.question and Kind.CONFIRM not in granted:
         expires_at = cleared.question_expires_at
         return ask(state, Kind.CONFIRM, "confirm", cleared.question, expires_at=expires_at, **about)
     return Intent(**about, key=key(state, call), retry_until=cleared.retry_until, reconcile=cleared.reconcile)

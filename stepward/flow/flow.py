@@ -5,6 +5,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
+from pydantic import ValidationError
+
 from stepward.errors import DefinitionError
 from stepward.flow.callbacks import expect, name_of
 from stepward.flow.contract import Contract
@@ -12,7 +14,7 @@ from stepward.flow.handoffs import Handoff
 from stepward.flow.routes import Route
 from stepward.flow.schema import for_gemini
 from stepward.flow.tools import Approval, Duration, Function, Tool, names_in, seconds
-from stepward.models.encoding import dumps
+from stepward.models.encoding import dumps, faults
 from stepward.models.release import Budget, Interface, ModelSettings, Release
 
 InputT = TypeVar("InputT")
@@ -50,10 +52,14 @@ class Flow(Generic[InputT, OutputT]):
             raise DefinitionError(f"A Flow starts with its Contract, not with {contract!r}")
         self.contract = contract
         self.name = contract.name
+        self._check_types(budget=Budget, approval=Approval, tools=Sequence, routes=Sequence, checks=Sequence)
         self.model = model.removeprefix("models/")
         self.prompt = self._read(prompt)
         self.budget = budget or Budget()
-        self.settings = ModelSettings.model_validate(settings or {})
+        try:
+            self.settings = ModelSettings.model_validate(settings or {})
+        except ValidationError as error:
+            raise DefinitionError(f"{self.name}: settings= is not valid: {faults(error)}") from None
         self.version = version
         self.description = description
         self.authorize = authorize
@@ -68,22 +74,34 @@ class Flow(Generic[InputT, OutputT]):
         expect(authorize, f"{self.name}: authorize=", "ctx")
         expect(on_escalate, f"{self.name}: on_escalate=", "ctx", "review")
         expect(on_outcome, f"{self.name}: on_outcome=", "ctx", "outcome")
-        expect(approval and approval.when, f"{self.name}: when=", "ctx", "answer")
+        expect(approval.when if approval else None, f"{self.name}: when=", "ctx", "answer")
         for check in self.checks:
             expect(check, f"{self.name}: the check {name_of(check)}", "ctx", "answer")
 
         self.tools: dict[str, Tool[..., Any] | Handoff] = self._by_name("tools", map(_as_tool, tools))
         self.specs = {name: tool.spec() for name, tool in self.tools.items()}
         self._check_prerequisites()
+        if not all(isinstance(route, Route) for route in routes):
+            raise DefinitionError(f"{self.name}: routes= takes a list of Route objects")
         self.routes: dict[str, Route] = self._by_name("routes", iter(routes))
         self._route_specs = tuple(route.spec(self.specs) for route in routes)
-        offered = names_in([(route.tools, route.phases) for route in self._route_specs])
+        self.offered_by: dict[str, list[Route]] = {name: [] for name in self.tools}
+        for route in routes:
+            for name in set(names_in([route.tools, route.phases])):
+                self.offered_by[name].append(route)
         for name, spec in self.specs.items():
-            if routes and spec.writes and name not in offered:
+            if routes and spec.writes and not self.offered_by[name]:
                 raise DefinitionError(f"{self.name}: no route offers {name}, so it could never run")
 
     def __repr__(self) -> str:
         return f"<Flow {self.name}>"
+
+    def _check_types(self, **kinds: type) -> None:
+        for name, kind in kinds.items():
+            given = self._given[name]
+            if not isinstance(given, kind) and (given is not None or kind is Sequence):
+                wanted = "list" if kind is Sequence else kind.__name__
+                raise DefinitionError(f"{self.name}: {name}= must be of type {wanted}, not {given!r}")
 
     def _read(self, prompt: str | Path) -> str:
         try:
@@ -110,8 +128,12 @@ class Flow(Generic[InputT, OutputT]):
                 if needed not in self.tools:
                     raise DefinitionError(f"{self.name}: {name} comes after {needed}, which is not in tools=")
         stuck = dict(self.tools)
-        while ready := [n for n, t in stuck.items() if all(set(group) - stuck.keys() for group in t.after)]:
-            stuck = {name: tool for name, tool in stuck.items() if name not in ready}
+        before = None
+        while before != len(stuck):
+            before = len(stuck)
+            for name, tool in list(stuck.items()):
+                if all(any(needed not in stuck for needed in group) for group in tool.after):
+                    del stuck[name]
         if stuck:
             raise DefinitionError(f"{self.name}: the prerequisites of {', '.join(stuck)} form a cycle")
 

@@ -7,7 +7,7 @@ from stepward.errors import InvalidInput
 from stepward.flow.arguments import Parameters
 from stepward.flow.callbacks import Callback
 from stepward.flow.schema import for_gemini
-from stepward.flow.tools import After, Function, groups_in
+from stepward.flow.tools import After, Function, check_tool_name, groups_in
 from stepward.models.release import ToolSpec
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ class Handoff:
     def __init__(self, flow: "Flow[Any, Any]", after: After = (), check: Function | None = None) -> None:
         self.flow = flow
         self.name = flow.name
+        check_tool_name(self.name)
         self.after = groups_in(after, f"{flow.name}: after=")
         self.parameters = Parameters(flow.contract.input_model)
         self.check = check and Callback.of(check, self.parameters.names, f"{flow.name}: check=")
@@ -38,10 +39,8 @@ class Handoff:
 
     def check_identity(self, arguments: dict[str, Any], parent_input: dict[str, Any]) -> None:
         """The child's tools trust its input, so the model may not point it at somebody else's account."""
-        subject = self.flow.contract.interface.subject
-        for name, value in arguments.items():
-            if (name.endswith("_id") or name == subject) and parent_input.get(name) not in (None, value):
-                raise InvalidInput("Invalid arguments", {name: f"must be the {name} of this run's input"})
+        if name := self.flow.contract.interface.other_identity(arguments, parent_input):
+            raise InvalidInput("Invalid arguments", {name: f"must be the {name} of this run's input"})
 
 
 def handoff(flow: "Flow[Any, Any]", *, after: After = (), check: Function | None = None) -> Handoff:

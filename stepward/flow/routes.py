@@ -7,7 +7,7 @@ from stepward.errors import DefinitionError
 from stepward.flow.callbacks import expect
 from stepward.flow.contract import check_name
 from stepward.flow.tools import AnyOf, Function, Named, groups_in, names_in
-from stepward.models.release import UNSUPPORTED, UNSURE, RouteSpec, ToolSpec
+from stepward.models.release import SKIPPED, UNSUPPORTED, UNSURE, RouteSpec, ToolSpec
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Route:
 
     `phases` are forced in order, and each is a tool or a list of tools. `tools` are left to the model.
     `escalate` sends the run straight to a person. `allow(ctx)` says whether this caller may take the route.
-    `input_suffices` states that a forced write needs no read before it.
+    `flag` is a safety flag to raise. `input_suffices` states that a forced write needs no read before it.
     """
 
     name: str
@@ -31,7 +31,7 @@ class Route:
 
     def __post_init__(self) -> None:
         check_name(self.name, "route")
-        if self.name in (UNSURE, UNSUPPORTED):
+        if self.name in (UNSURE, UNSUPPORTED, SKIPPED):
             raise DefinitionError(f"The route {self.name} always exists. Give yours another name.")
         if not self.description.strip():
             raise DefinitionError(f"The route {self.name} needs a description: the router chooses by it")
@@ -53,15 +53,16 @@ class Route:
                 self._reachable(known[name], earlier)
                 if known[name].writes and not self.input_suffices and all(known[n].writes for n in earlier):
                     raise DefinitionError(
-                        f"The route {self.name} forces {name} with no read before it, so the model would have "
-                        "to invent its arguments. Add a read, or input_suffices=True if the input holds them."
+                        f"The route {self.name} forces {name} with no read before it, so the model would "
+                        "have to invent its arguments. Add a read, or input_suffices=True if the input "
+                        "holds them."
                     )
             earlier.update(phase)
         for name in tools:
             self._reachable(known[name], earlier | set(tools))
             if phases and known[name].writes:
                 raise DefinitionError(
-                    f"The route {self.name} has phases, and no write is offered after them. Put {name} in one."
+                    f"The route {self.name} offers no write after its phases. Put {name} in one of them."
                 )
         return RouteSpec(
             name=self.name,

@@ -1,5 +1,7 @@
 """What a tool or guard raises to steer its run."""
 
+from datetime import timedelta
+
 
 class Refuse(Exception):
     """Nothing happened; the model is told why and goes on. A refusal is not a failure."""
@@ -8,9 +10,11 @@ class Refuse(Exception):
 class Unavailable(Exception):
     """Nothing happened, because a service is down or busy. The run waits and tries again."""
 
-    def __init__(self, message: str = "", *, retry_in: float | None = None) -> None:
+    def __init__(self, message: str = "", *, retry_in: float | timedelta | None = None) -> None:
         super().__init__(message)
-        self.retry_in = retry_in
+        if isinstance(retry_in, timedelta):
+            retry_in = retry_in.total_seconds()
+        self.retry_in = None if retry_in is None else float(retry_in)
 
 
 class Escalate(Exception):
@@ -18,5 +22,5 @@ class Escalate(Exception):
 
     def __init__(self, message: str, *, code: str = "tool_escalated", flag: str | None = None) -> None:
         super().__init__(message)
-        self.code = code
-        self.flag = flag
+        self.code = str(code)
+        self.flag = None if flag is None else str(flag)

@@ -64,6 +64,12 @@ def groups_in(entries: object, role: str) -> tuple[tuple[str, ...], ...]:
     return tuple(names_in(entry) for entry in entries)
 
 
+def check_tool_name(name: str) -> None:
+    check_name(name, "tool")
+    if name in (ESCALATE, ASK):
+        raise DefinitionError(f"{name} is a built-in tool. Give yours another name.")
+
+
 def seconds(duration: Duration, role: str) -> float:
     value = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < float("inf"):
@@ -102,10 +108,12 @@ class Tool(Generic[P, R]):
     def __init__(self, function: Function, timeout: Duration, after: After, check: Function | None) -> None:
         import docstring_parser
 
+        if isinstance(function, Tool):
+            raise DefinitionError(f"{function.name} is a tool already. Use one of @read and @write, once.")
+        if not inspect.isroutine(function):
+            raise DefinitionError(f"A tool must be a function or a method, not a {type(function).__name__}")
         self.name = name_of(function)
-        check_name(self.name, "tool")
-        if self.name in (ESCALATE, ASK):
-            raise DefinitionError(f"{self.name} is a built-in tool. Give yours another name.")
+        check_tool_name(self.name)
         doc = docstring_parser.parse(inspect.getdoc(function) or "")
         self.description = (doc.description or "").strip()
         if not self.description:
@@ -221,7 +229,7 @@ def write(
         if not isinstance(approval, Approval | None):
             raise DefinitionError(f"{tool.name}: approval= takes an Approval(), not {approval!r}")
         given = {
-            "when": approval and approval.when,
+            "when": approval.when if approval else None,
             "confirm": _template(tool, confirm) if isinstance(confirm, str) else confirm,
             "reconcile": reconcile,
             "rehearse": rehearse,

@@ -11,9 +11,11 @@ from typing import Any, Generic, Self, TypeVar
 
 from pydantic import SecretStr
 
+from stepward.errors import NotFound
 from stepward.flow.flow import Flow
 from stepward.flow.loading import by_name
 from stepward.models.migrations import migrate
+from stepward.models.reviews import Review
 from stepward.models.runs import Outcome
 from stepward.models.store.database import Database
 from stepward.producers.backend import Backend
@@ -40,7 +42,8 @@ def _empty_database() -> bytes:
 class Harness(Generic[OutputT]):
     """Runs a flow against a script. Nothing moves between calls, so tests need no waiting.
 
-    `deps` takes the place of the flow's lifespan. Other keywords are settings, such as `prices`.
+    `deps` takes the place of the flow's lifespan. Other keywords are settings, such as `prices`, or the
+    `database_url` of a PostgreSQL database that nothing else uses.
     """
 
     def __init__(
@@ -56,6 +59,8 @@ class Harness(Generic[OutputT]):
         self.settings = Settings.isolated(**private | settings)
         self.database = Database(self.settings.database)
         exits.callback(self.database.close)
+        if "database_url" in settings:
+            migrate(self.database)
         self.gemini = exits.enter_context(OfflineGemini(script))
         self._deps = deps
         self._workers: list[InlineWorker] = []
@@ -95,6 +100,8 @@ class Harness(Generic[OutputT]):
 
     def advance(self, duration: float | timedelta) -> Outcome[OutputT]:
         """Move the clock, and go on."""
+        if self.database.postgres:
+            raise RuntimeError("PostgreSQL's clock cannot be moved. Leave database_url out.")
         self.database.clock_offset += (
             duration.total_seconds() if isinstance(duration, timedelta) else duration
         )
@@ -107,6 +114,18 @@ class Harness(Generic[OutputT]):
     def confirm(self, yes: bool = True) -> Outcome[OutputT]:
         self._newest.confirm(yes)
         return self.resume()
+
+    def cancel(self) -> Outcome[OutputT]:
+        self._newest.cancel()
+        return self.resume()
+
+    @property
+    def review(self) -> Review:
+        """The item that the newest run is waiting on."""
+        for item in self.reviews.list(run_id=self._newest.id):
+            return item
+        outcome = self._newest.outcome()
+        raise NotFound(f"The run has no open review: it is {outcome.status} ({outcome.reason})")
 
     def trace(self) -> Trace:
         return self._newest.trace()
