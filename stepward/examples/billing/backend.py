@@ -2,7 +2,7 @@
 
 from datetime import date, timedelta
 from decimal import Decimal
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field, SecretStr, StringConstraints, computed_field
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -17,6 +17,10 @@ KEY_LIFETIME = timedelta(hours=23)
 """How long a refund may be retried under one key. Stripe may forget a key after 24 hours."""
 
 
+def decimals(currency: str) -> int:
+    return _DECIMALS.get(currency, 2)
+
+
 class Money(BaseModel, frozen=True):
     """A whole number of a currency's smallest unit: 12000 is 120.00 USD, but 12,000 JPY."""
 
@@ -25,7 +29,7 @@ class Money(BaseModel, frozen=True):
 
     @property
     def major(self) -> Decimal:
-        return Decimal(self.minor).scaleb(-_DECIMALS.get(self.currency, 2))
+        return Decimal(self.minor).scaleb(-decimals(self.currency))
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -112,6 +116,13 @@ class Helpdesk(Protocol):
         """Open one ticket per key: a repeat returns the first ticket."""
 
 
+class Systems(NamedTuple):
+    """What the flows get as `ctx.deps`."""
+
+    billing: Billing
+    helpdesk: Helpdesk
+
+
 class BillingSettings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="STEPWARD_", env_file=".env", env_ignore_empty=True, extra="ignore"
@@ -147,3 +158,7 @@ def open_helpdesk() -> Helpdesk:
     from stepward.examples.billing.sample import SampleHelpdesk
 
     return SampleHelpdesk()
+
+
+def open_systems() -> Systems:
+    return Systems(open_billing(), open_helpdesk())

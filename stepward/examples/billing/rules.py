@@ -57,15 +57,18 @@ def refundable(status: PaymentStatus) -> Money:
     return Money(minor=status.paid.minor - status.refunded.minor, currency=status.paid.currency)
 
 
-def payment_to_refund(status: PaymentStatus, amount: Money) -> Payment:
-    """The newest payment that covers the amount. A refund is never split, so it cannot half happen."""
-    balance = refundable(status)
+def require_within(balance: Money, amount: Money) -> None:
     if amount.currency != balance.currency:
         raise Refuse(f"This invoice is in {balance.currency}, not {amount.currency}.")
     if amount.minor <= 0:
         raise Refuse("A refund must be more than zero.")
     if amount.minor > balance.minor:
         raise Refuse(f"{amount.display} is more than the refundable balance of {balance.display}.")
+
+
+def payment_to_refund(status: PaymentStatus, amount: Money) -> Payment:
+    """The newest payment that covers the amount. A refund is never split, so it cannot half happen."""
+    require_within(refundable(status), amount)
     for payment in status.payments:
         if payment.status == "succeeded" and amount.minor <= payment.amount.minor - payment.refunded.minor:
             return payment
