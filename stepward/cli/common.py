@@ -1,20 +1,32 @@
 """Options and printing that commands share. Users' text is never read as markup or as terminal codes."""
 
+import getpass
+import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from stepward.errors import InvalidInput
+
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from stepward.models.runs import Outcome
     from stepward.producers.client import Client
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Tenant = Annotated[str | None, typer.Option(help="See and act for this tenant alone.")]
 Module = Annotated[str | None, typer.Argument(help="The module with your flows. Default: STEPWARD_APP.")]
+By = Annotated[str | None, typer.Option(help="Who is acting, for the record. Default: your login name.")]
 
+JSON_HELP = "JSON, @FILE, or - for standard input."
+
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -22,6 +34,25 @@ def connect(tenant: str | None = None) -> "Client":
     from stepward.producers.client import Client
 
     return Client(tenant=tenant)
+
+
+def actor(by: str | None) -> str:
+    try:
+        return by or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        raise InvalidInput("Say who is acting, with --by") from None
+
+
+def read_json(given: str, what: str) -> Any:
+    """`given` is as JSON_HELP says."""
+    try:
+        if given == "-":
+            return json.loads(sys.stdin.buffer.read())
+        return json.loads(Path(given[1:]).expanduser().read_bytes() if given.startswith("@") else given)
+    except OSError as error:
+        raise InvalidInput(f"The {what} cannot be read from {text(given[1:])}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"The {what} is not valid JSON: {error}") from None
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -52,3 +83,40 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, em
     for row in rows:
         table.add_row(*map(text, row))
     console().print(table if table.row_count or not empty else empty)
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def moment(at: datetime | None) -> str | None:
+    return at and f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def ago(at: datetime | None) -> str:
+    seconds = max(0, (datetime.now(UTC) - at).total_seconds()) if at else 0
+    unit, size = next(each for each in _UNITS if seconds >= 2 * each[1] or each[1] == 1)
+    return f"{seconds // size:.0f}{unit}"
+
+
+def print_fields(fields: Iterable[tuple[str, object]], width: int = 11) -> None:
+    """Skips empty values. A value's own lines are indented, so that none can pass for a field."""
+    for name, value in fields:
+        if shown := text(value).rstrip():
+            label = typer.style(f"{text(name):<{width - 1}} ", bold=True)
+            typer.echo(label + shown.replace("\n", "\n" + " " * width))
+
+
+def print_outcome(outcome: "Outcome", as_json: bool = False) -> None:
+    if as_json:
+        return print_json(outcome)
+    return print_fields(
+        [
+            ("Run", outcome.id),
+            ("Status", outcome.status + (f" ({outcome.reason})" if outcome.reason else "")),
+            ("Why", outcome.message if outcome.message != outcome.question else None),
+            ("Question", outcome.question),
+            ("Flags", ", ".join(outcome.flags)),
+            ("Output", None if outcome.output is None else compact(outcome.output)),
+        ]
+    )
