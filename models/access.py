@@ -10,6 +10,8 @@ class Role(StrEnum):
     PRODUCER = "producer"
     REVIEWER = "reviewer"
     ADMIN = "admin"
+    # Reads figures and no customer text, so that a metrics scraper need not hold an admin's token.
+    MONITOR = "monitor"
 
 
 class Principal(Value):
@@ -25,7 +27,7 @@ class Principal(Value):
 
     @property
     def operator(self) -> bool:
-        """May see and change what all tenants share: releases, the fleet and its metrics."""
+        """May see and change what all tenants share, such as releases."""
         return self.role is Role.ADMIN and self.tenant is None
 
 

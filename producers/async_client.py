@@ -1,15 +1,18 @@
-"""`Client` for asyncio: the same verbs on a thread, and no logic of its own but `wait`."""
+"""`Client` for asyncio: the same verbs on a thread, and no logic of its own but waiting."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from stepward.errors import InvalidInput
 from stepward.flow.contract import Contract
 from stepward.models.runs import Outcome
+from stepward.models.store.progress import Mark
 from stepward.producers.client import Client
 from stepward.producers.run import Run
+from stepward.producers.runs import Progress, Runs
+from stepward.producers.submission import Deadline
 
 if TYPE_CHECKING:
     from stepward.flow.flow import Flow
@@ -25,6 +28,8 @@ class Threaded:
         self._sync = sync
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        if name.startswith("_"):
+            raise AttributeError(name)
         method = getattr(self._sync, name)
         return lambda *args, **options: asyncio.to_thread(method, *args, **options)
 
@@ -34,6 +39,9 @@ class AsyncRun(Threaded, Generic[OutputT]):
         super().__init__(run)
         self.id = run.id
         self._run = run
+
+    def __repr__(self) -> str:
+        return f"<AsyncRun {self.id}>"
 
     async def outcome(self) -> Outcome[OutputT]:
         return await asyncio.to_thread(self._run.outcome)
@@ -46,6 +54,24 @@ class AsyncRun(Threaded, Generic[OutputT]):
         with self._run.backend.poller.watch(self.id) as settled, suppress(TimeoutError):
             return self._run.typed(await asyncio.wait_for(asyncio.wrap_future(settled), timeout))
         return await self.outcome()
+
+    async def follow(self, after: int = 0, every: float | None = None) -> AsyncIterator[Progress]:
+        """The run now, then at each new step or status until it ends, and at least `every` so many seconds.
+
+        `after` is the number of steps to leave out. Like `wait`, it holds no thread and no connection.
+        """
+        runs, poller = Runs(self._run.backend), self._run.backend.poller
+        now = await asyncio.to_thread(runs.progress, self.id, after)
+        yield now
+        while not now.ended and not poller.dismissed:
+            try:
+                with poller.watch_past(self.id, Mark(now.outcome.status, now.count)) as moved:
+                    await asyncio.wait_for(asyncio.wrap_future(moved), every)
+            except TimeoutError:
+                now = now._replace(steps=())
+            else:
+                now = await asyncio.to_thread(runs.progress, self.id, now.count)
+            yield now
 
 
 class AsyncClient:
@@ -71,12 +97,32 @@ class AsyncClient:
         return getattr(Threaded(self.sync), name) if callable(found) else Threaded(found)
 
     async def submit(
-        self, flow: "Contract[Any, OutputT] | Flow[Any, OutputT] | str", input: Any, **options: Any
+        self,
+        flow: "Contract[Any, OutputT] | Flow[Any, OutputT] | str",
+        input: Any,
+        *,
+        key: str | None = None,
+        caller: Any = None,
+        subject: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        deadline: Deadline | None = None,
+        follows: str | None = None,
+        transaction: Any = None,
     ) -> AsyncRun[OutputT]:
-        transaction = options.pop("transaction", None)
-        return AsyncRun(
-            await _within(transaction, lambda tx: self.sync.submit(flow, input, transaction=tx, **options))
-        )
+        def submit(tx: Any) -> Run[OutputT]:
+            return self.sync.submit(
+                flow,
+                input,
+                key=key,
+                caller=caller,
+                subject=subject,
+                metadata=metadata,
+                deadline=deadline,
+                follows=follows,
+                transaction=tx,
+            )
+
+        return AsyncRun(await _within(transaction, submit))
 
     async def submit_many(
         self,
@@ -91,11 +137,14 @@ class AsyncClient:
     async def run(self, id: str, contract: Contract[Any, OutputT] | None = None) -> AsyncRun[OutputT]:
         return AsyncRun(await asyncio.to_thread(self.sync.run, id, contract))
 
+    async def close(self) -> None:
+        await asyncio.to_thread(self.sync.close)
+
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await asyncio.to_thread(self.sync.close)
+        await self.close()
 
 
 async def _within(transaction: Any, work: Callable[[Any], T]) -> T:

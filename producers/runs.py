@@ -2,12 +2,28 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from stepward.errors import InvalidInput
 from stepward.models.encoding import plain
 from stepward.models.runs import Outcome, Status
-from stepward.models.store import runs
+from stepward.models.steps import Step
+from stepward.models.store import progress, runs
 from stepward.producers.backend import Backend
+from stepward.producers.run import Run
+
+
+class Progress(NamedTuple):
+    outcome: Outcome
+    steps: Sequence[Step]  # The new ones.
+    count: int  # Of all the run's steps.
+
+    @property
+    def ended(self) -> bool:
+        return self.outcome.status.settled and self.outcome.status not in _WAITING
+
+
+_WAITING = (Status.IN_REVIEW, Status.AWAITING_INPUT)
 
 
 class Runs:
@@ -38,6 +54,8 @@ class Runs:
         """
         if status is not None and status not in tuple(Status):
             raise InvalidInput("There is no such status", {"status": f"must be one of {', '.join(Status)}"})
+        if limit < 1:
+            raise InvalidInput("The limit is not valid", {"limit": "must be at least 1"})
         words = {
             "flow": flow,
             "status": status,
@@ -51,3 +69,12 @@ class Runs:
         times = {"since": since and since.timestamp(), "until": until and until.timestamp()}
         with self._backend.database.read() as tx:
             return runs.search(tx, limit, tenant=self._backend.tenant, applied=applied, **filters, **times)
+
+    def progress(self, id: str, after: int = 0) -> Progress:
+        """Where the run stands, with the steps that follow its first `after`."""
+        # In this order, an ended run's steps are all there.
+        outcome: Outcome = Run(self._backend, id).outcome()
+        with self._backend.database.read() as tx:
+            seen = min(after, progress.count_steps(tx, id)) if after else 0
+            steps = progress.steps_after(tx, id, seen)
+        return Progress(outcome, steps, seen + len(steps))

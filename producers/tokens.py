@@ -70,9 +70,9 @@ class Tokens:
         return [self._visible(found.get(hash)) for hash in hashes]
 
     def sign_in(self, secret: str) -> Credential | None:
-        """Open a session with a token's secret."""
+        """Open a session with a token's secret. The console shows tickets, so a monitor gets none."""
         token = self.verify(secret)
-        if token is None:
+        if token is None or token.role is Role.MONITOR:
             return None
         with self._backend.database.write() as tx:
             return _open(tx, token)

@@ -6,13 +6,15 @@ import typer
 
 from stepward.cli.common import AsJson, Tenant, connect, print_json, print_table, text
 
+Role = Literal["producer", "reviewer", "admin", "monitor"]
+
 app = typer.Typer(name="tokens", help="Tokens for the HTTP API and the console.", no_args_is_help=True)
 
 
 @app.command()
 def create(
     name: Annotated[str, typer.Argument(help="The person or service, as the audit trail will name them.")],
-    role: Annotated[Literal["producer", "reviewer", "admin"], typer.Option(help="What it may do.")],
+    role: Annotated[Role, typer.Option(help="What it may do.")],
     tenant: Annotated[str | None, typer.Option(help="Let it see this tenant alone. Default: all.")] = None,
     as_json: AsJson = False,
 ) -> None:
