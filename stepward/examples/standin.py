@@ -169,7 +169,7 @@ def _editor(request: Request) -> Turn:
 
 
 def _blog(request: Request) -> Turn:
-    message = " ".join([request.input["message"], *request.texts])
+    message = f"{request.input['message']} {_output(request, 'ask_customer')}"
     if not _first({name: ROUTES[name] for name in ("publish", "drafts")}, message):
         stats = _output(request, "get_article_stats")
         if stats is None:
