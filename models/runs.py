@@ -60,6 +60,7 @@ class Request(Value):
     earlier: tuple[str, ...] = ()  # The conversation's earlier runs, oldest first.
     lineage: Lineage | None = None
     release: str | None = None  # Run on this release, whatever is promoted.
+    origin: str | None = None  # The run that this one retries or forks.
     tier: Literal["flex"] | None = None
     traceparent: str | None = None
     request_id: str | None = None

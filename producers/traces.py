@@ -8,10 +8,11 @@ from stepward.controller import requests
 from stepward.controller.effects import CallModel
 from stepward.controller.state import State
 from stepward.models.encoding import Value
+from stepward.models.evals import Score
 from stepward.models.release import Release
 from stepward.models.runs import Job, Outcome
 from stepward.models.steps import Called, Replied, Step
-from stepward.models.store import deliveries, registry, runs
+from stepward.models.store import deliveries, evals, registry, runs
 from stepward.models.store.deliveries import Delivery
 from stepward.producers.backend import Backend
 
@@ -41,6 +42,7 @@ class Trace(Value):
     routing: Routing | None
     children: tuple[Outcome, ...]
     deliveries: tuple[Delivery, ...]
+    scores: tuple[Score, ...] = ()
     steps: tuple[Step, ...] = Field(exclude=True)
     earlier: tuple[tuple[Job, list[Step]], ...] = Field(exclude=True, repr=False)
 
@@ -83,6 +85,7 @@ def read(backend: Backend, run_id: str) -> Trace:
             routing=_routing(job, steps),
             children=tuple(children[id] for id in sorted(children)),
             deliveries=tuple(deliveries.of_run(tx, job.id)),
+            scores=tuple(evals.scores(tx, job.id)) if job.mode == "eval" else (),
             steps=tuple(steps),
             earlier=tuple(earlier),
         )

@@ -38,8 +38,9 @@ def of(run: ActiveRun, steps: Sequence[Step], always: Sequence[str]) -> Conseque
             case Asked():
                 about = {"id": step.review, "run_id": job.id, "root_id": job.root_id}
                 caused.reviews.append(step.model_dump() | about | {"tenant": job.tenant, "flow": job.flow})
-                review = Review.model_validate(caused.reviews[-1] | {"created_at": step.at})
-                _deliver(run, caused, _HOOKS.get(step.kind), always, review)
+                if job.mode == "live":
+                    review = Review.model_validate(caused.reviews[-1] | {"created_at": step.at})
+                    _deliver(run, caused, _HOOKS.get(step.kind), always, review)
             case Ended():
                 if job.request.lineage:
                     caused.returned = _returned(run, step, job.request.lineage)

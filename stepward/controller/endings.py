@@ -12,7 +12,7 @@ from stepward.models.steps import Asked, Ended, Replied
 
 def ask(state: State, kind: Kind, reason: str, message: str, **details: Any) -> Asked | Ended:
     """Put a question to a person. A rehearsal asks nobody: it ends, and says what it would have asked."""
-    if state.job.mode != "live":
+    if state.job.mode == "rehearsal":
         return Ended(status=kind.status, reason=reason, message=message, output=details.get("draft"))
     # The id sorts by the run's age, so that the customer who has waited longest comes first. Each question
     # has its own, so that an answer can never reach a later one.

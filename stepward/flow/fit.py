@@ -3,24 +3,27 @@
 from typing import Any
 
 from stepward.flow.flow import Flow
-from stepward.flow.schema import for_gemini
 from stepward.models.release import Release
 
 
 def misfit(release: Release, flow: Flow[Any, Any]) -> str | None:
-    """Why the flow cannot serve the release, or None if it can.
+    return between(release, flow.release(""))
+
+
+def between(release: Release, today: Release) -> str | None:
+    """Why the code that made `today` cannot serve the release, or None if it can.
 
     It can when every call and answer that the release invites is one that today's code has a place for.
     """
     for name, then in release.tools.items():
-        now = flow.specs.get(name)
+        now = today.tools.get(name)
         if now is None:
             return f"the tool {name} is gone"
         if (now.kind, now.writes) != (then.kind, then.writes):
             return f"{name} was a {then.kind} and is a {now.kind}" + " that writes" * (now.kind == then.kind)
         if change := _change(then.parameters, now.parameters):
             return f"in the tool {name}, {change}"
-    if change := _change(release.output, for_gemini(flow.contract.interface.output)):
+    if change := _change(release.output, today.output):
         return f"in the output, {change}"
     return None
 

@@ -67,8 +67,9 @@ class Harness(Generic[OutputT]):
         exits.callback(_close_all, self._workers)
         self.deploy(flow)
         workers = self._workers
+        embedded = self.settings.model_copy(update=private)  # No broker is used, whatever the database.
         self.client = Client.on(
-            Backend(self.settings, self.database, lambda wakeups: workers[-1].publish(wakeups))
+            Backend(embedded, self.database, lambda wakeups: workers[-1].publish(wakeups))
         )
         self.reviews = self.client.reviews
         self.last: Run[OutputT] | None = None
