@@ -42,6 +42,11 @@ def new_id(prefix: str) -> str:
     return f"{prefix}_{time.time_ns() // 1000:013x}{os.urandom(6).hex()}"
 
 
+def first_id_at(prefix: str, at: float) -> str:
+    """Sorts before every id that is made from that time on."""
+    return f"{prefix}_{max(0, int(at * 1e6)):013x}"
+
+
 def unicode(text: str) -> str:
     """Replace lone surrogates, which no database or UTF-8 body can hold."""
     if text.isascii() or not _SURROGATE.search(text):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from stepward.producers.stats import Stats
     from stepward.producers.tokens import Tokens
     from stepward.producers.deliveries import Deliveries
+    from stepward.producers.erasure import Erased
     from stepward.producers.fleet import Fleet
 
 OutputT = TypeVar("OutputT")
@@ -108,6 +109,12 @@ class Client:
         if contract and contract.name != job.flow:
             raise InvalidInput(f"The run {id} is of the flow {job.flow}, not {contract.name}")
         return Run(self.backend, id, contract)
+
+    def erase(self, *, tenant: str | None = None, subject: str | None = None) -> "Erased":
+        """Remove everything about one subject, or about a whole tenant. Open runs stop and go too."""
+        from stepward.producers.erasure import erase
+
+        return erase(self.backend, tenant, subject)
 
     @property
     def runs(self) -> Runs:

@@ -22,7 +22,7 @@ from stepward.settings import Settings
 from stepward.workers import telemetry, webhooks
 from stepward.workers.active import ActiveRun
 from stepward.workers.engine import Engine
-from stepward.workers.sweeper import Duty, admit, deliver, expire, rescue
+from stepward.workers.sweeper import Duty, admit, deliver, expire, prune, rescue
 
 HEARTBEAT = 2.0
 
@@ -62,6 +62,8 @@ class Service:
             Duty("quotas", 1, engine.gateway.sync),
             Duty("promotions", 1, engine.releases.refresh),
         ]
+        if days := settings.retention_days:
+            self._duties.append(Duty("prune", prune.EVERY, prune.Pruner(self._database, days)))
 
     def _hurry_deliveries(self, run: ActiveRun, checkpoint: Checkpoint) -> None:
         if checkpoint.consequences.deliveries:

@@ -113,6 +113,7 @@ class Database:
             raise self._not_created()
         connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA secure_delete = ON")
         return connection
 
     def _not_created(self) -> DatabaseUnavailable:

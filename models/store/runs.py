@@ -18,11 +18,11 @@ OUTCOME = """id, flow, tenant, status, reason, message, output, question, tools,
     created_at, ended_at"""
 
 _NEW = """ROWS(:rows, id text, tenant text, flow text, mode text, key text, ticket text, subject text,
-    batch_id text, input text, request text, parent_id text, root_id text)"""
+    batch_id text, input text, request text, parent_id text, root_id text, follows_id text)"""
 # In key order, so that two producers with the same keys cannot deadlock.
 _INSERT = f"""
-    INSERT INTO stepward_runs ({_JOB}, parent_id, root_id, created_at, status)
-    SELECT {_JOB}, parent_id, root_id, :now, 'queued' FROM {_NEW} WHERE true ORDER BY key
+    INSERT INTO stepward_runs ({_JOB}, parent_id, root_id, follows_id, created_at, status)
+    SELECT {_JOB}, parent_id, root_id, follows_id, :now, 'queued' FROM {_NEW} WHERE true ORDER BY key
     ON CONFLICT DO NOTHING RETURNING id"""
 _QUEUE = """
     INSERT INTO stepward_work (run_id, stream, admitted, follows, due_at, published_at)
@@ -39,6 +39,7 @@ def insert(tx: Transaction, jobs: Sequence[Job], room: dict[Stream, int]) -> tup
         {name: getattr(job, name) for name in _JOB_NAMES}
         | {"input": dumps(job.input), "request": job.request.model_dump_json(exclude_defaults=True)}
         | ({"parent_id": job.ancestors[-1], "root_id": job.root_id} if job.ancestors else {})
+        | ({"follows_id": job.request.earlier[-1]} if job.request.earlier else {})
         for job in jobs
     ]
     stored = {run_id for (run_id,) in tx.tuples(_INSERT, rows=rows)}

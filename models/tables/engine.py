@@ -17,6 +17,7 @@ class Run(Table, table=True):
         index("runs_tenant", "tenant", "id"),
         index("runs_subject", "subject", where="subject IS NOT NULL"),
         index("runs_root", "root_id", where="root_id IS NOT NULL"),
+        index("runs_follows", "follows_id", where="follows_id IS NOT NULL"),
         index("runs_batch", "batch_id", where="batch_id IS NOT NULL"),
     )
 
@@ -30,6 +31,7 @@ class Run(Table, table=True):
     batch_id: str | None = words()
     parent_id: str | None = words()
     root_id: str | None = words()  # Null on the root itself.
+    follows_id: str | None = words()
     input: str = words()
     request: str = words()
     created_at: float = real()
@@ -149,7 +151,10 @@ class Write(Table, table=True):
     """The ledger: each write that was, or may have been, applied for a ticket. It outlives its run."""
 
     __tablename__ = "stepward_writes"
-    __table_args__ = (index("writes_ticket", "ticket", "tenant", "flow", "tool"),)
+    __table_args__ = (
+        index("writes_ticket", "ticket", "tenant", "flow", "tool"),
+        index("writes_subject", "subject", where="subject IS NOT NULL"),
+    )
 
     key: str = key()
     tenant: str = words()
@@ -168,6 +173,7 @@ class Delivery(Table, table=True):
     __table_args__ = (
         index("deliveries_due", "due_at", where="due_at IS NOT NULL"),
         index("deliveries_run", "run_id"),
+        index("deliveries_failed", "id", where="error IS NOT NULL"),
     )
 
     id: str = key()

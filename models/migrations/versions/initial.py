@@ -19,6 +19,87 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("review_id", "id"),
     )
     op.create_table(
+        "stepward_batch_flights",
+        sa.Column("batch_id", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("batch_id", "run_id"),
+    )
+    op.create_table(
+        "stepward_batch_rows",
+        sa.Column("batch_id", sa.Text(), nullable=False),
+        sa.Column("ident", sa.Text(), nullable=False),
+        sa.Column("reading", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("position", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("number", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("key", sa.Text(), nullable=True),
+        sa.Column("digest", sa.Text(), nullable=True),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("status", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("batch_id", "ident"),
+    )
+    op.create_index(
+        "stepward_batch_rows_order",
+        "stepward_batch_rows",
+        ["batch_id", "reading", "position"],
+        unique=False,
+        postgresql_where=None,
+        sqlite_where=None,
+    )
+    op.create_table(
+        "stepward_batches",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("flow", sa.Text(), nullable=False),
+        sa.Column("mode", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("release", sa.Text(), nullable=True),
+        sa.Column("tier", sa.Text(), nullable=True),
+        sa.Column("fields", sa.Text(), nullable=False),
+        sa.Column("stop", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("collected", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("reading", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("content", sa.Text(), nullable=True),
+        sa.Column("rows", sa.BigInteger(), server_default="0", nullable=False),
+        sa.Column("loaded", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("max_usd", sa.Double(), nullable=True),
+        sa.Column("spent", sa.Double(), server_default="0", nullable=False),
+        sa.Column("dearest", sa.Double(), server_default="0", nullable=False),
+        sa.Column("priced", sa.BigInteger(), server_default="0", nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "stepward_batches_source",
+        "stepward_batches",
+        ["source"],
+        unique=False,
+        postgresql_where=None,
+        sqlite_where=None,
+    )
+    op.create_table(
+        "stepward_buckets",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("level", sa.Double(), nullable=False),
+        sa.Column("filled_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "stepward_changes",
+        sa.Column("flow", sa.Text(), nullable=False),
+        sa.Column("seq", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("release", sa.Text(), nullable=False),
+        sa.Column("percent", sa.Double(), nullable=True),
+        sa.Column("baseline", sa.Text(), nullable=True),
+        sa.Column("actor", sa.Text(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=True),
+        sa.Column("overrode_eval", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("flow", "seq"),
+    )
+    op.create_table(
         "stepward_deliveries",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=False),
@@ -43,9 +124,34 @@ def upgrade() -> None:
         sqlite_where=sa.text("due_at IS NOT NULL"),
     )
     op.create_index(
+        "stepward_deliveries_failed",
+        "stepward_deliveries",
+        ["id"],
+        unique=False,
+        postgresql_where=sa.text("error IS NOT NULL"),
+        sqlite_where=sa.text("error IS NOT NULL"),
+    )
+    op.create_index(
         "stepward_deliveries_run",
         "stepward_deliveries",
         ["run_id"],
+        unique=False,
+        postgresql_where=None,
+        sqlite_where=None,
+    )
+    op.create_table(
+        "stepward_evals",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("flow", sa.Text(), nullable=False),
+        sa.Column("release", sa.Text(), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "stepward_evals_flow",
+        "stepward_evals",
+        ["flow", "release"],
         unique=False,
         postgresql_where=None,
         sqlite_where=None,
@@ -71,6 +177,26 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "stepward_pauses",
+        sa.Column("worker", sa.Text(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.Column("shared", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("worker", "model"),
+    )
+    op.create_table(
+        "stepward_pins",
+        sa.Column("flow", sa.Text(), nullable=False),
+        sa.Column("release", sa.Text(), nullable=False),
+        sa.Column("canary", sa.Text(), nullable=True),
+        sa.Column("percent", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("flow"),
     )
     op.create_table(
         "stepward_releases",
@@ -141,6 +267,7 @@ def upgrade() -> None:
         sa.Column("batch_id", sa.Text(), nullable=True),
         sa.Column("parent_id", sa.Text(), nullable=True),
         sa.Column("root_id", sa.Text(), nullable=True),
+        sa.Column("follows_id", sa.Text(), nullable=True),
         sa.Column("input", sa.Text(), nullable=False),
         sa.Column("request", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
@@ -169,6 +296,14 @@ def upgrade() -> None:
         unique=False,
         postgresql_where=sa.text("batch_id IS NOT NULL"),
         sqlite_where=sa.text("batch_id IS NOT NULL"),
+    )
+    op.create_index(
+        "stepward_runs_follows",
+        "stepward_runs",
+        ["follows_id"],
+        unique=False,
+        postgresql_where=sa.text("follows_id IS NOT NULL"),
+        sqlite_where=sa.text("follows_id IS NOT NULL"),
     )
     op.create_index(
         "stepward_runs_key",
@@ -203,12 +338,69 @@ def upgrade() -> None:
         sqlite_where=None,
     )
     op.create_table(
+        "stepward_scores",
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id"),
+    )
+    op.create_table(
+        "stepward_sessions",
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("token_id", sa.Text(), nullable=False),
+        sa.Column("link", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("hash"),
+    )
+    op.create_table(
+        "stepward_spend",
+        sa.Column("day", sa.Text(), nullable=False),
+        sa.Column("usd", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("day"),
+    )
+    op.create_table(
         "stepward_steps",
         sa.Column("run_id", sa.Text(), nullable=False),
         sa.Column("seq", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("data", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("run_id", "seq"),
+    )
+    op.create_table(
+        "stepward_tallies",
+        sa.Column("tenant", sa.Text(), nullable=False),
+        sa.Column("mode", sa.Text(), nullable=False),
+        sa.Column("hours", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("hour", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("flow", sa.Text(), nullable=False),
+        sa.Column("release", sa.Text(), nullable=False),
+        sa.Column("first_id", sa.Text(), nullable=False),
+        sa.Column("last_id", sa.Text(), nullable=False),
+        sa.Column("counts", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "mode", "hours", "hour", "flow", "release"),
+    )
+    op.create_table(
+        "stepward_tokens",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=True),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("tenant", sa.Text(), nullable=True),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(
+        "stepward_tokens_hash",
+        "stepward_tokens",
+        ["hash"],
+        unique=True,
+        postgresql_where=None,
+        sqlite_where=None,
+    )
+    op.create_table(
+        "stepward_untallied",
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id"),
     )
     op.create_table(
         "stepward_work",
@@ -280,6 +472,14 @@ def upgrade() -> None:
         sa.Column("root_id", sa.Text(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_index(
+        "stepward_writes_subject",
+        "stepward_writes",
+        ["subject"],
+        unique=False,
+        postgresql_where=sa.text("subject IS NOT NULL"),
+        sqlite_where=sa.text("subject IS NOT NULL"),
     )
     op.create_index(
         "stepward_writes_ticket",

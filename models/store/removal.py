@@ -1,0 +1,90 @@
+"""Removing runs, for erasure and for retention. A run goes together with its children."""
+
+from collections.abc import Collection
+
+from stepward.models.encoding import first_id_at
+from stepward.models.store.database import Transaction
+
+_BY_RUN = ("steps", "inbox", "work", "deliveries", "scores")
+_DUTY = 2
+
+
+def families(tx: Transaction, roots: Collection[str]) -> list[str]:
+    children = tx.tuples("SELECT id FROM stepward_runs WHERE root_id = ANY(:ids)", ids=roots)
+    return [*roots, *(run_id for (run_id,) in children)]
+
+
+def remove(tx: Transaction, roots: Collection[str]) -> int:
+    """Returns how many runs went. The ledger of writes stays."""
+    ids = families(tx, roots)
+    reviews = tx.tuples("DELETE FROM stepward_reviews WHERE root_id = ANY(:ids) RETURNING id", ids=roots)
+    tx.run("DELETE FROM stepward_acts WHERE review_id = ANY(:ids)", ids=[id for (id,) in reviews])
+    for table in _BY_RUN:
+        tx.run(f"DELETE FROM stepward_{table} WHERE run_id = ANY(:ids)", ids=ids)
+    return tx.run("DELETE FROM stepward_runs WHERE id = ANY(:ids)", ids=ids)
+
+
+def _about(subject: str | None) -> str:
+    return "tenant = :tenant" if subject is None else "tenant = :tenant AND subject = :subject"
+
+
+def roots_of(tx: Transaction, tenant: str, subject: str | None, before: str | None, limit: int) -> list[str]:
+    """Newest first."""
+    rows = tx.tuples(
+        f"""SELECT id FROM stepward_runs WHERE {_about(subject)} AND root_id IS NULL
+        {"AND id < :before" if before else ""} ORDER BY id DESC LIMIT :limit""",
+        tenant=tenant,
+        subject=subject,
+        before=before,
+        limit=limit,
+    )
+    return [run_id for (run_id,) in rows]
+
+
+def tenants_with(tx: Transaction, subject: str) -> list[str]:
+    rows = tx.tuples(
+        """SELECT tenant FROM stepward_runs WHERE subject = :subject
+        UNION SELECT tenant FROM stepward_writes WHERE subject = :subject ORDER BY tenant""",
+        subject=subject,
+    )
+    return [tenant for (tenant,) in rows]
+
+
+def forget(tx: Transaction, tenant: str, subject: str | None) -> None:
+    """Remove what outlives runs, apart from that of the runs that are still stored."""
+    tx.run(
+        f"""DELETE FROM stepward_writes WHERE {_about(subject)}
+        AND NOT EXISTS (SELECT 1 FROM stepward_runs r WHERE r.id = stepward_writes.root_id)""",
+        tenant=tenant,
+        subject=subject,
+    )
+    if subject is None:
+        tokens = tx.tuples("DELETE FROM stepward_tokens WHERE tenant = :tenant RETURNING id", tenant=tenant)
+        tx.run("DELETE FROM stepward_sessions WHERE token_id = ANY(:ids)", ids=[id for (id,) in tokens])
+
+
+def expired(tx: Transaction, age: float, after: str, limit: int) -> list[str]:
+    """Ended runs that nothing needs any more, oldest first. Empty while another worker is at it."""
+    if not tx.try_lock(_DUTY):
+        return []
+    cutoff = tx.now() - age
+    rows = tx.tuples(
+        """SELECT id FROM stepward_runs r
+        WHERE id > :after AND id < :newest AND root_id IS NULL AND ended_at < :cutoff
+        AND NOT EXISTS (SELECT 1 FROM stepward_runs later WHERE later.follows_id = r.id)
+        AND NOT EXISTS (SELECT 1 FROM stepward_deliveries d WHERE d.run_id = r.id AND d.due_at IS NOT NULL)
+        AND NOT EXISTS (SELECT 1 FROM stepward_runs c JOIN stepward_deliveries d ON d.run_id = c.id
+            WHERE c.root_id = r.id AND d.due_at IS NOT NULL)
+        ORDER BY id LIMIT :limit""",
+        after=after,
+        newest=first_id_at("run", cutoff),
+        cutoff=cutoff,
+        limit=limit,
+    )
+    return [run_id for (run_id,) in rows]
+
+
+def overwrite(tx: Transaction) -> None:
+    """SQLite's log keeps old pages until it is emptied. Call it outside a transaction."""
+    if not tx.postgres:
+        tx.tuples("PRAGMA wal_checkpoint(TRUNCATE)")
