@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import UTC
 from typing import Literal
 
 from stepward.broker import BrokerUnavailable
 from stepward.errors import DatabaseUnavailable
 from stepward.models.encoding import Value
-from stepward.models.store import fleet, registry
+from stepward.models.store import fleet, quotas, registry
+from stepward.models.store.quotas import Pause
 from stepward.models.store.registry import Worker
 from stepward.models.wakeups import LANES, queue_name
 from stepward.producers.backend import Backend
@@ -70,10 +72,8 @@ class Fleet:
             found.append(Backlog(flow=flow, lane=lane, oldest_seconds=max(ages), **counts))
         return found
 
-    def paused(self) -> Sequence["quotas.Pause"]:
+    def paused(self) -> Sequence[Pause]:
         """The models that no worker is calling just now, and why."""
-        from stepward.models.store import quotas
-
         with self._backend.database.read() as tx:
             return quotas.paused(tx)
 
@@ -139,11 +139,14 @@ def _backlog(backlog: Sequence[Backlog], workers: Sequence[Worker]) -> list[Chec
     return checks or [Check(name="backlog", level="ok", detail="No open runs")]
 
 
-def _models(paused: Sequence["quotas.Pause"]) -> list[Check]:
-    return [
-        Check(name="models", level="fault", detail=f"{each.model} is paused ({each.reason}): {each.message}")
-        for each in paused
-    ] or [Check(name="models", level="ok", detail="None is paused")]
+def _models(paused: Sequence[Pause]) -> list[Check]:
+    checks = []
+    for each in paused:
+        model = "Every model" if each.model == quotas.EVERY_MODEL else each.model
+        since = f"{each.since.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        detail = f"{model} is paused since {since} ({each.reason}): {each.message}"
+        checks.append(Check(name="models", level="warning" if each.shared else "fault", detail=detail))
+    return checks or [Check(name="models", level="ok", detail="None is paused")]
 
 
 def _deliveries(undelivered: Sequence[Undelivered]) -> list[Check]:

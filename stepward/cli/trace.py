@@ -63,10 +63,16 @@ def _summary(trace: Trace) -> Fields:
     yield "Subject", job.subject
     yield "Batch", job.batch_id
     yield "Parent", outcome.parent_id
+    yield "Rerun of", job.request.origin
     yield "Follows", ", ".join(job.request.earlier[-1:])
     yield "Caller", None if job.request.caller is None else compact(job.request.caller)
     yield "Metadata", compact(job.request.metadata) if job.request.metadata else None
     yield "Input", compact(job.input)
+    scores = [
+        f"{'pass' if score.passed else 'FAIL'} {score.case}: {score.name} {score.message}".rstrip()
+        for score in trace.scores
+    ]
+    yield "Scores", "\n".join(scores)
     for child in trace.children:
         yield "Child", f"{child.id} {child.flow}: {child.status}, ${child.usd:.6f}"
     for delivery in trace.deliveries:
