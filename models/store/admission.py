@@ -1,73 +1,98 @@
 """The broker holds a bounded window for each stream, and the rest wait in the database.
 
-A live stream may have a little more in play than the fleet has slots, so one tenant can use the whole fleet
+Live streams may have a little more in play than the fleet has slots, so one tenant can use the whole fleet
 and still delay another by only a fraction of a step. Batches share what live runs leave, less some headroom.
 """
 
 import math
-from collections.abc import Collection, Mapping
+import random
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 
-from stepward.models.store import registry
-from stepward.models.store.database import Transaction
+from stepward.models.store import batches, brakes, caps, registry
+from stepward.models.store.brakes import WAITING
+from stepward.models.store.database import Row, Transaction
 from stepward.models.wakeups import Stream, Wakeup
 
 LIVE_WINDOW = 1.25
 SMALLEST_WINDOW = 32
-BATCH_MOST, BATCH_LEAST = 0.75, 0.1
+BATCH_MOST, BATCH_LEAST = 0.9, 0.1
 _DUTY = 1
 
-_WAITING = "NOT admitted AND due_at IS NOT NULL"
+# Each worker's slots and flows.
+Workers = Sequence[tuple[int, Collection[str]]]
+
 # Hops from one stream to the next in the index, so the cost does not grow with the backlog.
 _DUE_STREAMS = f"""
     WITH RECURSIVE s(stream) AS (
-        SELECT min(stream) FROM stepward_work WHERE {_WAITING}
+        SELECT min(stream) FROM stepward_work WHERE {WAITING}
         UNION ALL
-        SELECT (SELECT min(stream) FROM stepward_work w WHERE {_WAITING} AND w.stream > s.stream)
+        SELECT (SELECT min(stream) FROM stepward_work w WHERE {WAITING} AND w.stream > s.stream)
         FROM s WHERE s.stream IS NOT NULL)
     SELECT stream FROM s
-    WHERE (SELECT min(due_at) FROM stepward_work w WHERE {_WAITING} AND w.stream = s.stream) <= :now"""
+    WHERE (SELECT min(due_at) FROM stepward_work w WHERE {WAITING} AND w.stream = s.stream) <= :now"""
 _ADMIT = f"""
-    UPDATE stepward_work SET admitted = true, published_at = :now WHERE run_id = ANY(:ids) AND {_WAITING}"""
-_NEXT = f"""
-    SELECT run_id, seq FROM stepward_work WHERE {_WAITING} AND stream = :stream AND due_at <= :now
-    ORDER BY due_at LIMIT :room FOR UPDATE SKIP LOCKED"""
+    UPDATE stepward_work SET admitted = true, published_at = :now WHERE run_id = ANY(:ids) AND {WAITING}"""
+_DUE = f"{WAITING} AND stream = :stream AND due_at <= :now"
+_OLDEST = f"{_DUE} ORDER BY due_at"
+# The sums and joined strings keep the planner off the index that has the whole backlog.
+_DUE_AMONG = f"{WAITING} AND stream || '' = :stream AND due_at + 0 <= :now AND run_id IN"
+_WRITING = f"{_DUE_AMONG} (SELECT run_id FROM stepward_work WHERE holding IS NOT NULL)"
+_IN_FLIGHT = f"{_DUE_AMONG} (SELECT run_id FROM stepward_batch_flights WHERE batch_id = :batch_id)"
+# A run that is back from a wait is due later than the whole backlog, and should not queue behind it.
+_RETURNING = f"""seq > 0 AND {_DUE_AMONG} (
+    SELECT run_id FROM stepward_work WHERE {_DUE} ORDER BY due_at DESC LIMIT :room)"""
 
 
 def due_streams(tx: Transaction) -> list[Stream]:
     return [Stream.parse(stream) for (stream,) in tx.tuples(_DUE_STREAMS)]
 
 
-def share(
-    wanting: Collection[Stream], in_play: Mapping[Stream, int], slots: Mapping[str, int]
+def share(wanting: Collection[Stream], in_play: Mapping[Stream, int], workers: Workers) -> dict[Stream, int]:
+    """How many more runs each stream may put in play. Streams compete only where they share a worker."""
+    playing, room = Counter(in_play), {}
+    for flow in sorted({stream.flow for stream in wanting}, key=lambda _: random.random()):
+        slots = sum(count for count, flows in workers if flow in flows)
+        rivals = {rival for _, flows in workers if flow in flows for rival in flows}
+        live = [stream for stream in wanting if stream.lane == "live" and stream.flow in rivals]
+        for stream in live:
+            if stream.flow == flow:
+                window = max(SMALLEST_WINDOW, math.ceil(slots * LIVE_WINDOW / len(live)))
+                room[stream] = max(0, window - playing[stream])
+        room |= _share_batches(flow, slots, [s for s in wanting if s.flow in rivals], playing, rivals)
+    return room
+
+
+def _share_batches(
+    flow: str, slots: int, wanting: list[Stream], playing: Counter[Stream], rivals: set[str]
 ) -> dict[Stream, int]:
-    """How many more runs each stream may put in play. `slots` is the fleet's, by flow."""
-    served = [stream for stream in wanting if slots.get(stream.flow)]
-    live = sum(count for stream, count in in_play.items() if stream.lane == "live")
-    batch = sum(in_play.values()) - live
-    room = {}
-    for stream in served:
-        if stream.lane == "live":
-            window = max(SMALLEST_WINDOW, math.ceil(slots[stream.flow] * LIVE_WINDOW))
-            room[stream] = max(0, window - in_play.get(stream, 0))
-    # The batch with the fewest in play goes first, so that each advances however many there are.
-    batches = sorted((stream for stream in served if stream.lane == "batch"), key=lambda s: in_play.get(s, 0))
-    for stream in batches:
-        fleet = slots[stream.flow]
-        window = max(1, int(fleet * BATCH_LEAST), int(fleet * BATCH_MOST) - live)
-        room[stream] = max(0, min(window - batch, math.ceil(window / len(batches)) - in_play.get(stream, 0)))
-        batch += room[stream]
+    """Tenants share the window evenly, and each tenant's batches share its part."""
+    lanes: Counter[str] = Counter()
+    for stream, count in playing.items():
+        lanes[stream.lane] += count * (stream.flow in rivals)
+    # Headroom grows with live traffic, since a batch gives a slot back only when one of its runs ends.
+    window = max(1, int(slots * BATCH_LEAST), int(slots * BATCH_MOST) - 2 * lanes["live"])
+    free, room = window - lanes["batch"], {}
+    tenants = Counter(stream.tenant for stream in wanting if stream.lane == "batch")
+    ours = [stream for stream in wanting if stream.lane == "batch" and stream.flow == flow]
+    # The fewest in play go first and ties are drawn, so each advances even with more batches than slots.
+    for stream in sorted(ours, key=lambda s: (playing[s], random.random() * tenants[s.tenant])):
+        part = math.ceil(window / len(tenants) / tenants[stream.tenant])
+        room[stream] = max(0, min(free, part - playing[stream]))
+        free -= room[stream]
+        playing[stream] += room[stream]
     return room
 
 
 def _room(tx: Transaction, wanting: Collection[Stream]) -> dict[Stream, int]:
-    counts = tx.tuples("SELECT stream, count(*) FROM stepward_work WHERE admitted GROUP BY stream")
-    return share(wanting, {Stream.parse(stream): count for stream, count in counts}, registry.slots(tx))
+    workers = [(worker.slots, worker.releases) for worker in registry.workers(tx)]
+    return share(wanting, brakes.in_play(tx), workers)
 
 
 def room_for_new(tx: Transaction, stream: Stream) -> int:
     """How many new runs may go straight to the broker. None may pass those that are waiting."""
-    waiting = f"SELECT 1 FROM stepward_work WHERE {_WAITING} AND stream = :stream AND due_at <= :now"
-    if stream.lane != "live" or tx.value(f"{waiting} ORDER BY due_at LIMIT 1", stream=str(stream)):
+    waiting = f"SELECT 1 FROM stepward_work WHERE {_OLDEST} LIMIT 1"
+    if stream.lane != "live" or tx.value(waiting, stream=str(stream)):
         return 0
     return _room(tx, [stream]).get(stream, 0)
 
@@ -76,12 +101,56 @@ def admit(tx: Transaction, streams: Collection[Stream]) -> list[Wakeup]:
     """Fill these streams' windows, oldest first. Publish the wake-ups after the commit."""
     if not tx.try_lock(_DUTY):
         return []
-    wakeups = [
-        Wakeup(run_id, stream, "resume" if seq else "start")
-        for stream, room in _room(tx, streams).items()
-        if room
-        for run_id, seq in tx.tuples(_NEXT, stream=str(stream), room=room)
-    ]
-    if wakeups:
-        tx.run(_ADMIT, ids=[wakeup.run_id for wakeup in wakeups])
+    ids = {stream.batch_id for stream in streams if stream.batch_id}
+    known = batches.lock_free(tx, ids) if ids else {}
+    allowed: dict[str, caps.Allowance] = {}
+    held = {id for id, batch in known.items() if batch is None or _brake(tx, batch, allowed)}
+
+    wakeups = []
+    for stream in streams:
+        if stream.lane == "batch":  # Live runs for its subject wait for a run that is writing.
+            wakeups += _take(tx, stream, _WRITING, SMALLEST_WINDOW)
+    for stream, room in _room(tx, [stream for stream in streams if stream.batch_id not in held]).items():
+        batch = known.get(stream.batch_id)
+        if stream.lane == "live":
+            wakeups += _take(tx, stream, _OLDEST, room)
+        elif batch and stream.batch_id in allowed and stream.flow == batch["flow"]:
+            wakeups += _take_within_cap(tx, stream, room, allowed[stream.batch_id])
+        else:
+            back = _take(tx, stream, _RETURNING, room)
+            wakeups += back + _take(tx, stream, _OLDEST, room - len(back))
     return wakeups
+
+
+def _brake(tx: Transaction, batch: Row, allowed: dict[str, caps.Allowance]) -> bool:
+    """Whether the batch's runs must wait. One with a cap gets its allowance."""
+    stop = batch["stop"]
+    if stop == "cancelled":  # Finishes a cancellation whose caller died. Runs that are left have been told.
+        return bool(brakes.withdraw_some(tx, batch))
+    if stop is None and batch["max_usd"] is not None:
+        allowed[batch["id"]] = caps.allowance(tx, batch)
+        if stop := allowed[batch["id"]].stop:
+            batches.update(tx, batch["id"], stop=stop)
+    if stop:  # Each time, because a child run starts in play.
+        brakes.hold(tx, batch["id"])
+    return bool(stop)
+
+
+def _take_within_cap(tx: Transaction, stream: Stream, room: int, allowance: caps.Allowance) -> list[Wakeup]:
+    back = _take(tx, stream, _IN_FLIGHT, room)
+    new = _take(tx, stream, _OLDEST, min(room - len(back), allowance.starts))
+    if new:
+        caps.take_off(tx, stream.batch_id, [wakeup.run_id for wakeup in new])
+    elif not allowance.starts and not allowance.in_flight and not back:
+        batches.update(tx, stream.batch_id, stop="capped")
+    return back + new
+
+
+def _take(tx: Transaction, stream: Stream, chosen: str, room: int) -> list[Wakeup]:
+    if room <= 0:
+        return []
+    sql = f"SELECT run_id, seq FROM stepward_work WHERE {chosen} LIMIT :room FOR UPDATE SKIP LOCKED"
+    rows = tx.tuples(sql, stream=str(stream), batch_id=stream.batch_id, room=room)
+    if rows:
+        tx.run(_ADMIT, ids=[run_id for run_id, _ in rows])
+    return [Wakeup(run_id, stream, "resume" if seq else "start") for run_id, seq in rows]

@@ -37,6 +37,10 @@ _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S %z
 class BadValue(Exception):
     """Why one row cannot be used."""
 
+    def __init__(self, fault: str, shown: str | None = None) -> None:
+        super().__init__(f"{shown} {fault}" if shown else fault)
+        self.unquoted = f"the value {fault}" if shown else fault
+
 
 def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
@@ -68,7 +72,7 @@ def to_text(value: Any) -> str:
         if not math.isfinite(value):
             raise BadValue(f"the export has {value} in place of a value")
         if abs(value) >= _EXACT_BELOW:
-            raise BadValue(f"{value} was saved as a number and has lost digits; export it as text")
+            raise BadValue("was saved as a number and has lost digits; export it as text", str(value))
         return f"{Decimal(f'{value:.15g}'):f}"
     if isinstance(value, list | dict):
         # Never shown or joined: a list of comments holds private notes too.
@@ -84,14 +88,14 @@ def to_id(value: Any, *, may_group: bool = False) -> str:
     if text.isdecimal():
         return unicodedata.normalize("NFKC", text)  # Full-width digits.
     if _MANGLED_ID(text) or (not may_group and _GROUPED(text)):
-        raise BadValue(f"{text!r} is an id that was rewritten as a number; use the original export")
+        raise BadValue("is an id that was rewritten as a number; use the original export", quoted(text))
     return text
 
 
 def to_boolean(value: Any) -> bool:
     text = to_text(value)
     if (answer := _BOOLEANS.get(text.casefold())) is None:
-        raise BadValue(f"{quoted(text)} is not true or false")
+        raise BadValue("is not true or false", quoted(text))
     return answer
 
 
@@ -103,7 +107,7 @@ def to_decimal(value: Any, *, decimal_point: bool) -> Decimal:
     if re.fullmatch(r"[-+]?\d([.,]\d{1,20})?[eE][-+]?\d{1,2}", text):
         number = Decimal(text.replace(",", "."))
         if abs(number) >= _ROUNDED_FROM:
-            raise BadValue(f"{text!r} may have been rounded by a spreadsheet; write all of its digits")
+            raise BadValue("may have been rounded by a spreadsheet; write all of its digits", quoted(text))
         return number
     readings = [
         Decimal(re.sub(rf"[^-+\d{point}]", "", text).replace(point, "."))
@@ -111,10 +115,10 @@ def to_decimal(value: Any, *, decimal_point: bool) -> Decimal:
         if len(text) <= _LONGEST_NUMBER and shape.fullmatch(text)
     ]
     if not readings:
-        raise BadValue(f"{quoted(text)} is not a plain number; write it like 1234.50")
+        raise BadValue("is not a plain number; write it like 1234.50", quoted(text))
     if len(set(readings)) > 1 and not (decimal_point and "." in text):
         small, large = sorted(readings, key=abs)
-        raise BadValue(f"{text!r} could be {large} or {small}; write {large} or {small}0")
+        raise BadValue(f"could be {large} or {small}; write {large} or {small}0", quoted(text))
     return readings[0]
 
 
@@ -129,7 +133,7 @@ def to_integer(value: Any) -> int:
     # In a column of whole numbers, "1.000" is as likely a thousand whatever the format.
     number = to_decimal(value, decimal_point=False)
     if number != number.to_integral_value():
-        raise BadValue(f"{quoted(value)} is not a whole number")
+        raise BadValue("is not a whole number", quoted(value))
     return int(number)
 
 
@@ -148,10 +152,10 @@ def to_moment(value: Any) -> datetime:
             with suppress(ValueError):
                 readings.add(datetime.strptime(text, day + clock))
         if len(readings) > 1:
-            raise BadValue(f"{text!r} could be day first or month first; write it like 2026-12-31")
+            raise BadValue("could be day first or month first; write it like 2026-12-31", quoted(text))
         if readings:
             return readings.pop()
-    raise BadValue(f"{quoted(text)} is not a date; write it like 2026-12-31 or 2026-12-31 14:05")
+    raise BadValue("is not a date; write it like 2026-12-31 or 2026-12-31 14:05", quoted(text))
 
 
 def to_choice(value: Any, choices: Sequence[Any]) -> Any:
@@ -160,7 +164,7 @@ def to_choice(value: Any, choices: Sequence[Any]) -> Any:
     # Punctuation can be the whole meaning of a choice, as in "A+" or "-1".
     found = [entry for entry in spellings(text, tuple(by_text)) if _signs(entry) == _signs(text)]
     if len(found) != 1:
-        raise BadValue(f"{quoted(text)} is not one of {', '.join(by_text)}")
+        raise BadValue(f"is not one of {', '.join(by_text)}", quoted(text))
     return by_text[found[0]]
 
 
@@ -174,9 +178,9 @@ def to_list(value: Any, item: Convert, *, numbers: bool) -> list[Any]:
         if text.startswith("["):
             value = _parse_json(text, list)
         elif numbers and re.fullmatch(r"[-+]?[\d.]+,[\d.]+", text):
-            raise BadValue(f"{quoted(text)} could be one number or several; write it like [1, 5] or [1.5]")
+            raise BadValue("could be one number or several; write it like [1, 5] or [1.5]", quoted(text))
         elif "," in text and ";" in text:
-            raise BadValue(f'{quoted(text)} has both commas and semicolons; write it like ["a", "b"]')
+            raise BadValue('has both commas and semicolons; write it like ["a", "b"]', quoted(text))
         else:
             value = [part for part in re.split("[,;\n]", text) if part.strip()]
     parts = value if isinstance(value, list) else [value]
@@ -192,7 +196,7 @@ def _parse_json(text: str, kind: type) -> Any:
     with suppress(ValueError):
         if isinstance(value := json.loads(text), kind):
             return value
-    raise BadValue(f"{quoted(text)} is not a JSON {'list' if kind is list else 'object'}")
+    raise BadValue(f"is not a JSON {'list' if kind is list else 'object'}", quoted(text))
 
 
 def unchanged(value: Any) -> Any:

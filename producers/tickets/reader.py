@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ class Row:
     key: str | None
     input: dict[str, Any] | None = None
     reason: str | None = None
+    unquoted: str | None = field(default=None, compare=False)
+    """The reason without the values that it quotes, for storing."""
 
 
 class TicketFile:
@@ -66,14 +68,15 @@ class TicketFile:
             yield Row(number, None, reason=fault) if fault else self._row(number, record)
 
     def _row(self, number: int, record: Any) -> Row:
-        key, faults = None, []
+        key = None
+        faults: list[tuple[str, BadValue]] = []
         try:
             if self._key and not is_blank(value := _single(self._key(record))):
                 key = to_id(value) or None
             if key is None and self._needs_key:
-                faults.append(f"the key ({self.key_source}) is empty")
+                faults.append((f"the key ({self.key_source})", BadValue("is empty")))
         except BadValue as fault:
-            faults.append(f"the key: {fault}")
+            faults.append(("the key:", fault))
         if self._is_deleted(record):
             return Row(number, key, reason="the ticket was deleted in the helpdesk")
 
@@ -87,14 +90,19 @@ class TicketFile:
                     values[name] = value
                 elif when_empty is None:
                     origin = self.sources.get(name, name)
-                    faults.append(f"{name} is empty" if origin == name else f"{name} ({origin}) is empty")
+                    faults.append((name if origin == name else f"{name} ({origin})", BadValue("is empty")))
                 elif when_empty:
                     values.update(deepcopy(when_empty))
             except BadValue as fault:
-                faults.append(f"{name}: {fault}")
+                faults.append((f"{name}:", fault))
             except RecursionError:
-                faults.append(f"{name}: it is nested too deeply to read")
-        return Row(number, key, reason="; ".join(faults)) if faults else Row(number, key, values)
+                faults.append((f"{name}:", BadValue("it is nested too deeply to read")))
+        if not faults:
+            return Row(number, key, values)
+        reason = "; ".join(f"{where} {fault}" for where, fault in faults)
+        return Row(
+            number, key, None, reason, "; ".join(f"{where} {fault.unquoted}" for where, fault in faults)
+        )
 
     def _is_deleted(self, record: Any) -> bool:
         try:

@@ -1,0 +1,176 @@
+"""Batches and their rows."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from stepward.models.steps import Step, decode
+from stepward.models.store.database import Row, Transaction
+from stepward.models.store.dialect import where
+
+_NEW = ("id", "tenant", "flow", "mode", "name", "source", "release", "fields")
+_ROW = ("ident", "position", "number", "key", "digest", "run_id", "status", "note")
+_PUT = f"""
+    INSERT INTO stepward_batch_rows (batch_id, reading, {", ".join(_ROW)})
+    SELECT :id, :reading, {", ".join(_ROW)} FROM ROWS(:rows, ident text, position bigint, number bigint,
+        key text, digest text, run_id text, status text, note text) WHERE true
+    ON CONFLICT (batch_id, ident) DO UPDATE
+    SET {", ".join(f"{name} = excluded.{name}" for name in ("reading", *_ROW[1:]))}"""
+_CURRENT = "w.batch_id = :id AND w.reading = :reading"
+# A run that has been erased leaves its row without a status of its own.
+_STATUS = "coalesce(r.status, w.status, 'erased')"
+_RESULT = f"""w.ident, w.position, w.number AS row, w.key, r.id AS run_id, {_STATUS} AS status, w.note,
+    r.reason, r.message, r.output, r.route, r.release,
+    coalesce(r.usd + (SELECT coalesce(sum(usd), 0) FROM stepward_runs c WHERE c.root_id = r.id), 0) AS usd"""
+_WITH_RUNS = "stepward_batch_rows w LEFT JOIN stepward_runs r ON r.id = w.run_id"
+
+
+def lock(tx: Transaction, source: str) -> None:
+    """Those who change a source's batches take turns. This does not hold up admission."""
+    if tx.postgres:
+        tx.run("SELECT pg_advisory_xact_lock(7379, hashtext(:source))", source=source)
+
+
+def insert(tx: Transaction, **fields: Any) -> None:
+    names, values = ", ".join(_NEW), ", ".join(f":{name}" for name in _NEW)
+    tx.run(f"INSERT INTO stepward_batches ({names}, created_at) VALUES ({values}, :now)", **fields)
+
+
+def update(tx: Transaction, batch_id: str, **fields: Any) -> None:
+    changes = ", ".join(f"{name} = :{name}" for name in fields)
+    tx.run(f"UPDATE stepward_batches SET {changes} WHERE id = :id", id=batch_id, **fields)
+
+
+def search(tx: Transaction, limit: int, **filters: Any) -> list[Row]:
+    """Newest first."""
+    conditions = {name: f"{name} = :{name}" for name in ("id", "tenant", "flow", "source")}
+    wanted = where(conditions | {"before": "id < :before"}, filters)
+    return tx.all(
+        f"SELECT * FROM stepward_batches WHERE {wanted} ORDER BY id DESC LIMIT :limit", limit=limit, **filters
+    )
+
+
+def get(tx: Transaction, batch_id: str) -> Row:
+    return search(tx, 1, id=batch_id)[0]
+
+
+def lock_free(tx: Transaction, ids: Collection[str]) -> dict[str, Row | None]:
+    """Lock these batches without waiting. None stands for one that somebody is changing."""
+    locked = tx.all("SELECT * FROM stepward_batches WHERE id = ANY(:ids) FOR UPDATE SKIP LOCKED", ids=ids)
+    stored = tx.tuples("SELECT id FROM stepward_batches WHERE id = ANY(:ids)", ids=ids)
+    return {id: None for (id,) in stored} | {row["id"]: row for row in locked}
+
+
+def put_rows(tx: Transaction, batch: Row, rows: Sequence[Row]) -> None:
+    tx.run(_PUT, id=batch["id"], reading=batch["reading"], rows=rows)
+
+
+def known(
+    tx: Transaction, batch_id: str, idents: Collection[str]
+) -> dict[str, tuple[str | None, str | None]]:
+    """The run and digest of each of these rows that the batch has ever had."""
+    sql = (
+        "SELECT ident, run_id, digest FROM stepward_batch_rows WHERE batch_id = :id AND ident = ANY(:idents)"
+    )
+    return {ident: (run_id, digest) for ident, run_id, digest in tx.tuples(sql, id=batch_id, idents=idents)}
+
+
+def has_rows(tx: Transaction, batch_id: str) -> bool:
+    sql = "SELECT 1 FROM stepward_batch_rows WHERE batch_id = :id AND digest IS NOT NULL LIMIT 1"
+    return bool(tx.value(sql, id=batch_id))
+
+
+def dropped(tx: Transaction, batch: Row, after: str, limit: int) -> list[tuple[str, str]]:
+    """The ident and run of the rows that are no longer in the source."""
+    return tx.tuples(
+        """SELECT ident, run_id FROM stepward_batch_rows
+        WHERE batch_id = :id AND ident > :after AND reading != :reading AND run_id IS NOT NULL
+        ORDER BY ident LIMIT :limit""",
+        id=batch["id"],
+        reading=batch["reading"],
+        after=after,
+        limit=limit,
+    )
+
+
+def assign(tx: Transaction, batch_id: str, runs: Sequence[tuple[str, str | None]]) -> None:
+    """Give rows, by ident, another run or none."""
+    tx.run(
+        """UPDATE stepward_batch_rows SET run_id = r.run_id FROM ROWS(:rows, ident text, run_id text)
+        WHERE batch_id = :id AND stepward_batch_rows.ident = r.ident""",
+        id=batch_id,
+        rows=[{"ident": ident, "run_id": run_id} for ident, run_id in runs],
+    )
+
+
+def tally(tx: Transaction, batch: Row) -> list[tuple[str, str | None, bool, int, float]]:
+    """By status, reason and whether there is a run: how many rows, and what they and their children cost."""
+    return tx.tuples(
+        f"""SELECT {_STATUS}, r.reason, r.id IS NOT NULL, count(*),
+            coalesce(sum(r.usd + coalesce(c.usd, 0)), 0)
+        FROM {_WITH_RUNS} LEFT JOIN (
+            SELECT root_id, sum(usd) AS usd FROM stepward_runs
+            WHERE batch_id = :id AND root_id IS NOT NULL GROUP BY root_id) c ON c.root_id = r.id
+        WHERE {_CURRENT} GROUP BY 1, 2, 3""",
+        id=batch["id"],
+        reading=batch["reading"],
+    )
+
+
+def spend(tx: Transaction, batch_id: str) -> float:
+    return float(
+        tx.value("SELECT coalesce(sum(usd), 0) FROM stepward_runs WHERE batch_id = :id", id=batch_id)
+    )
+
+
+def results(tx: Transaction, batch: Row, after: int, limit: int) -> list[Row]:
+    """In input order, from the position after this one."""
+    return tx.all(
+        f"""SELECT {_RESULT}, r.ended_at FROM {_WITH_RUNS} WHERE {_CURRENT} AND w.position > :after
+        ORDER BY w.position LIMIT :limit""",
+        id=batch["id"],
+        reading=batch["reading"],
+        after=after,
+        limit=limit,
+    )
+
+
+def results_of(tx: Transaction, batch: Row, idents: Collection[str]) -> list[Row]:
+    # "+ 0" keeps SQLite on the primary key, and off the index that has the whole reading.
+    return tx.all(
+        f"""SELECT {_RESULT} FROM {_WITH_RUNS}
+        WHERE w.batch_id = :id AND w.ident = ANY(:idents) AND w.reading + 0 = :reading""",
+        id=batch["id"],
+        reading=batch["reading"],
+        idents=idents,
+    )
+
+
+def family_steps(
+    tx: Transaction, roots: Collection[str], kinds: Sequence[str]
+) -> list[tuple[str, str, Step]]:
+    """The root, the run and the step, for each step of these kinds in these runs and their children."""
+    rows = tx.tuples(
+        f"""SELECT f.root_id, s.run_id, s.kind, s.data FROM (
+            SELECT id, id AS root_id FROM stepward_runs WHERE id = ANY(:ids)
+            UNION ALL SELECT id, root_id FROM stepward_runs WHERE root_id = ANY(:ids)) f
+        JOIN stepward_steps s ON s.run_id = f.id WHERE s.kind IN ({", ".join(map(repr, kinds))})
+        ORDER BY s.run_id, s.seq""",
+        ids=roots,
+    )
+    return [(root_id, run_id, decode(kind, data)) for root_id, run_id, kind, data in rows]
+
+
+def stored_runs(tx: Transaction, source: str, after: str, limit: int, **filters: Any) -> list[str]:
+    """Live root runs, oldest first. A source never takes in the runs that its own batches made."""
+    conditions = {name: f"{name} = :{name}" for name in ("tenant", "flow", "status", "reason", "release")}
+    wanted = where(conditions | {"since": "created_at >= :since", "until": "created_at < :until"}, filters)
+    rows = tx.tuples(
+        f"""SELECT id FROM stepward_runs WHERE {wanted} AND id > :after AND mode = 'live' AND root_id IS NULL
+        AND coalesce(batch_id, '') NOT IN (SELECT id FROM stepward_batches WHERE source = :source)
+        ORDER BY id LIMIT :limit""",
+        source=source,
+        after=after,
+        limit=limit,
+        **filters,
+    )
+    return [run_id for (run_id,) in rows]
