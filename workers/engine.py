@@ -4,7 +4,6 @@ import asyncio
 import logging
 import threading
 import time
-import traceback
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 import uvloop
 
+from stepward import logs
 from stepward.flow.flow import Flow
 from stepward.models.store import leases
 from stepward.models.store.checkpoints import Checkpoint, Claim
@@ -116,13 +116,14 @@ class Engine:
             pass
         except Exception as error:
             # The lease runs out and counts as a crash, so a fault that lasts ends with a person.
-            log.error("A step failed: %s", describe(error), extra={"run_id": run_id})
+            log.error("A step failed: %s", logs.describe(error), extra={"run_id": run_id})
             return False
         finally:
             self._tasks.discard(task)
         return True
 
     async def _take(self, claim: Claim, lease: Lease) -> None:
+        logs.working_on(claim.job.id, claim.job.request.request_id)
         queue = claim.stream.queue
         self.newest_claimed[queue] = max(self.newest_claimed.get(queue, 0), claim.published_at)
         suspect = claim.crashes >= SUSPECT_AT
@@ -185,9 +186,3 @@ class Engine:
 
 async def _connect(options: Mapping[str, Any]) -> sdk.Gemini:
     return sdk.Gemini(**options)
-
-
-def describe(error: BaseException) -> str:
-    """An error's type and place, for a log. Its text might quote a customer."""
-    frames = traceback.extract_tb(error.__traceback__)[-4:]
-    return f"{type(error).__name__} at " + " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames)

@@ -22,7 +22,7 @@ from stepward.settings import Settings
 from stepward.workers import telemetry, webhooks
 from stepward.workers.active import ActiveRun
 from stepward.workers.engine import Engine
-from stepward.workers.sweeper import Duty, admit, deliver, expire, prune, rescue
+from stepward.workers.sweeper import Duty, admit, deliver, expire, prune, rescue, tally
 
 HEARTBEAT = 2.0
 
@@ -59,6 +59,7 @@ class Service:
             Duty("admit", admit.EVERY, partial(admit.admit, engine)),
             Duty("rescue", rescue.EVERY, rescue.Rescuer(engine, Broker(settings).depth)),
             Duty("expire", expire.EVERY, partial(expire.expire, engine)),
+            Duty("tally", tally.EVERY, partial(tally.tally, self._database)),
             Duty("quotas", 1, engine.gateway.sync),
             Duty("promotions", 1, engine.releases.refresh),
         ]

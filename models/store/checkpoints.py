@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from stepward.models.runs import Job, Status
 from stepward.models.steps import Returned, Step
-from stepward.models.store import deliveries, inbox, ledger, reviews, runs
+from stepward.models.store import deliveries, inbox, ledger, reviews, runs, tallies
 from stepward.models.store.database import Row, Transaction
 from stepward.models.wakeups import Stream, Wakeup
 
@@ -185,9 +185,9 @@ class _Group:
 
     def _end(self) -> None:
         tx = self.tx
-        tx.run(
-            "DELETE FROM stepward_work WHERE run_id = ANY(:ids)", ids=[row["run_id"] for row in self.ended]
-        )
+        ids = [row["run_id"] for row in self.ended]
+        tx.run("DELETE FROM stepward_work WHERE run_id = ANY(:ids)", ids=ids)
+        tallies.note_ended(tx, ids)
         if ids := [row["run_id"] for row in self.ended if row["mail"]]:
             tx.run("DELETE FROM stepward_inbox WHERE run_id = ANY(:ids)", ids=ids)
         if ids := [row["run_id"] for row in self.ended if row["followed"]]:

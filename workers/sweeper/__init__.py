@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from stepward.errors import DatabaseUnavailable
-from stepward.workers.engine import describe
+from stepward.logs import describe
 
 log = logging.getLogger("stepward.worker")
 
