@@ -71,6 +71,21 @@ class Run(Generic[OutputT]):
         self.backend.publish(wakeups)
         return True
 
+    def retry(self) -> "Run[OutputT]":
+        """Run a failed or cancelled run again: live, from its input, on today's release.
+
+        A write that it had made already goes to a reviewer before it is made again.
+        """
+        from stepward.producers import reruns
+
+        return Run(self.backend, reruns.retry(self.backend, self.id), self._contract)
+
+    def fork(self, *, at: int = 0, release: str | None = None, live: bool = False) -> "Run[OutputT]":
+        """Start a rehearsal that keeps the steps before position `at`, or that starts over on `release`."""
+        from stepward.producers import reruns
+
+        return Run(self.backend, reruns.fork(self.backend, self.id, at, release, live), self._contract)
+
     def reply(self, text: str, *, key: str | None = None) -> None:
         """Answer the run's question. A reply whose `key` was used before does nothing.
 
@@ -80,13 +95,16 @@ class Run(Generic[OutputT]):
             raise InvalidInput("The reply is not valid", {"text": "must not be empty"})
         self._answer("reply", clean(text, "reply"), key)
 
-    def confirm(self, yes: bool = True, *, key: str | None = None) -> None:
-        """Give the customer's yes or no to the write that the run has asked about."""
+    def confirm(self, yes: bool = True, *, key: str | None = None, question: str | None = None) -> None:
+        """Give the customer's yes or no to the write that the run has asked about.
+
+        With `question`, the text that the customer saw, it is a Conflict if the run has asked another since.
+        """
         if not isinstance(yes, bool):
             raise InvalidInput("The confirmation is not valid", {"yes": "must be True or False"})
-        self._answer("approve" if yes else "reject", None, key)
+        self._answer("approve" if yes else "reject", None, key, question)
 
-    def _answer(self, action: Action, text: str | None, key: str | None) -> None:
+    def _answer(self, action: Action, text: str | None, key: str | None, seen: str | None = None) -> None:
         key = None if key is None else label(key, "key")
         with self.backend.database.read() as tx:
             job = self.backend.job(tx, self.id)
@@ -99,6 +117,8 @@ class Run(Generic[OutputT]):
             question = next((each for each, _ in asked if each.action is None), None)
             if question is None:
                 raise Conflict(f"The run {self.id} is not waiting for the customer")
+            if seen is not None and seen != question.message:
+                raise Conflict(f"The run {self.id} has asked something else since that question")
             if action != "reply" and question.kind is not Kind.CONFIRM:
                 raise Conflict(f"The run {self.id} asked a question, not for a confirmation. Use reply.")
             wakeups = reviews.decide(

@@ -42,15 +42,16 @@ class InlineWorker:
         for wakeup in wakeups:
             self._wakeups.put(wakeup)
 
-    def work(self) -> None:
-        """Take steps and make deliveries until nothing is due."""
+    def work(self, *, deliver: bool = True) -> None:
+        """Take steps, and make deliveries if asked to, until nothing is due."""
         while True:
             self._beat()
             self.engine.releases.refresh()
             self.engine.gateway.sync()
             expire.expire(self.engine)
             admit.admit(self.engine)
-            self.courier()
+            if deliver:
+                self.courier()
             if self._wakeups.empty() and not self.courier.in_flight:
                 return
             if self._wakeups.empty():

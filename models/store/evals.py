@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from stepward.models.encoding import dumps, loads
 from stepward.models.evals import EvalRecord, Score
+from stepward.models.release import Release
 from stepward.models.store.database import Row, Transaction
 from stepward.models.store.dialect import where
 
@@ -65,6 +66,17 @@ def waiting(tx: Transaction) -> dict[str, float | None]:
 
 def run_ids(tx: Transaction) -> list[str]:
     return [run_id for (run_id,) in tx.tuples("SELECT id FROM stepward_runs ORDER BY id")]
+
+
+def spent(tx: Transaction, ids: Collection[str]) -> float:
+    """By these runs and their children."""
+    sql = "SELECT sum(usd) FROM stepward_runs WHERE coalesce(root_id, id) = ANY(:ids)"
+    return float(tx.value(sql, ids=ids) or 0)
+
+
+def releases_used(tx: Transaction) -> list[Release]:
+    sql = "SELECT data FROM stepward_releases WHERE id IN (SELECT release FROM stepward_runs) ORDER BY id"
+    return [Release.model_validate_json(data) for (data,) in tx.tuples(sql)]
 
 
 def export(tx: Transaction, ids: Collection[str]) -> Export:
