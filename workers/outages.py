@@ -1,6 +1,7 @@
 """Telling a provider's trouble from a run's own, and how long to wait for it."""
 
 import random
+import re
 import time
 from collections import defaultdict, deque
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
-# How soon to look again when only an operator can mend it.
-RECHECK = 60
+from stepward.models.encoding import plain
+
+LONGEST_DELAY = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,39 +19,45 @@ class Outage:
     reason: str
     message: str
     delay: float | None = None  # The least to wait, if that is known.
-    pauses: bool = False  # No call can succeed meanwhile.
+    pauses: bool = False  # No call with these credentials can succeed until something is mended.
 
 
 def classify(code: int, body: Any) -> Outage | None:
-    """By status and typed details, never by digits in the message. None means that the request is at fault."""
+    """By status and typed details, never by digits in the message. None: the request is at fault."""
     error = body.get("error", body) if isinstance(body, dict) else {}
     error = error if isinstance(error, dict) else {}
-    details = [detail for detail in error.get("details") or () if isinstance(detail, dict)]
-    said = f"Gemini answered {code}: {str(error.get('message') or 'no message')[:500]}"
-    violations = [str(each.get("quotaId")) for detail in details for each in detail.get("violations") or ()]
+    details = _objects(error.get("details"))
+    # A proxy's page may quote the request, and a pause's message is shown to operators.
+    text = error.get("message") if "code" in error else None
+    said = f"Gemini answered {code}: {plain(str(text or 'no message'))}"
+    quotas = [str(each.get("quotaId")) for detail in details for each in _objects(detail.get("violations"))]
     if code == 401 or any(str(detail.get("reason")).startswith("API_KEY") for detail in details):
-        return Outage("bad_key", said, RECHECK, pauses=True)
+        return Outage("bad_key", said, pauses=True)
     if code == 402 or (code == 429 and "credits are depleted" in said):
-        return Outage("credit_spent", said, RECHECK, pauses=True)
-    if code == 403 or (code == 400 and error.get("status") == "FAILED_PRECONDITION"):
-        return Outage("access_denied", said, RECHECK, pauses=True)
+        return Outage("credit_spent", said, pauses=True)
+    if code in (403, 407) or (code == 400 and error.get("status") == "FAILED_PRECONDITION"):
+        return Outage("access_denied", said, pauses=True)
     if code == 404:
-        return Outage("unknown_model", said, RECHECK, pauses=True)
-    if code == 429 and any("PerDay" in violation for violation in violations):
+        return Outage("unknown_model", said, pauses=True)
+    if code == 429 and re.search(r"\blimit: 0\b", said):
+        return Outage("access_denied", f"The project has no quota for this model. {said}", pauses=True)
+    if code == 429 and any("PerDay" in quota for quota in quotas):
         return Outage("daily_quota", said, until_pacific_midnight(), pauses=True)
     if code == 429:
         return Outage("rate_limited", said, _retry_delay(details))
-    if code in (408, 409, 499) or code >= 500:
+    if code in (408, 409, 499) or not 400 <= code < 500:
         return Outage("model_unavailable", said, _retry_delay(details))
     return None
 
 
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
 def _retry_delay(details: list[dict[str, Any]]) -> float | None:
     for detail in details:
-        try:
-            return min(float(detail["retryDelay"].removesuffix("s")), 3600) + 1  # It is rounded down.
-        except (KeyError, AttributeError, ValueError):
-            continue
+        if delay := re.fullmatch(r"(\d+(\.\d+)?)s", str(detail.get("retryDelay"))):
+            return min(float(delay[1]), LONGEST_DELAY) + 1  # It is rounded down.
     return None
 
 
@@ -78,10 +86,6 @@ class Health:
     def fails_alone(self, source: str, run_id: str, within: float) -> bool:
         """Whether nearly all other runs that called in the last `within` seconds got through."""
         since = time.monotonic() - within
-        others = {
-            run: succeeded for at, run, succeeded in self._calls[source] if at >= since and run != run_id
-        }
-        failed = {run for at, run, succeeded in self._calls[source] if at >= since and not succeeded} - {
-            run_id
-        }
-        return bool(others) and len(failed) <= len(others) / 10
+        others = [(run, ok) for at, run, ok in self._calls[source] if at >= since and run != run_id]
+        failed = {run for run, ok in others if not ok}
+        return bool(others) and len(failed) <= len(dict(others)) / 10

@@ -1,19 +1,26 @@
 """The one place that touches google-genai."""
 
+import asyncio
 import os
+import ssl
 import urllib.request
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
+import certifi
 from google import genai
 from google.auth import exceptions as auth_errors
-from google.genai import _transformers, errors, types
+from google.auth.transport import mtls
+from google.genai import _api_client, _transformers, errors, types
 
 from stepward.errors import ConfigurationError
 
 # The API refuses a shorter deadline than this.
 _SHORTEST_DEADLINE = 10
+# Vertex reads the tier from these, and refuses the SDK's `serviceTier: "flex"` in the body.
+_VERTEX_FLEX = {"X-Vertex-AI-LLM-Request-Type": "shared", "X-Vertex-AI-LLM-Shared-Request-Type": "flex"}
 
 APIError = errors.APIError
 AuthError = auth_errors.GoogleAuthError
@@ -24,65 +31,86 @@ class Gemini:
     """Create it on the loop that will use it. `options` go to `genai.Client`; it reads the rest itself."""
 
     def __init__(self, base_url: str | None = None, **options: Any) -> None:
-        self._options = options
-        self._base_url = base_url
-        self._clients: dict[float, genai.Client] = {}
-        self._session: aiohttp.ClientSession | None = None
-        try:
-            probe = self._client(_SHORTEST_DEADLINE)._api_client
-            if probe.vertexai and not probe.api_key and not probe._credentials:
-                genai._api_client.load_auth(project=probe.project)
-        except (ValueError, AuthError) as error:
-            raise ConfigurationError(
-                "There are no Gemini credentials. Set GEMINI_API_KEY, or set GOOGLE_GENAI_USE_ENTERPRISE=true "
-                f"with a Google Cloud project for Vertex. The SDK said: {error}"
-            ) from None
+        self.loop = asyncio.get_running_loop()
         # Left alone, aiohttp reads the proxy settings and .netrc for every call.
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=_proxy_for(probe._http_options.base_url or ""),
+            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
         )
-        self._clients.clear()
+        try:
+            self._api = api = _connect(base_url, self._session, options)
+            if proxy := _proxy_for(api._http_options.base_url or ""):
+                api._async_client_session_request_args["proxy"] = proxy
+        except ConfigurationError:
+            self._session.detach()
+            raise
+        self.vertex = bool(api.vertexai)
+        self._prepared: dict[tuple[str, float, bool], _api_client.HttpRequest] = {}
 
-    def _client(self, timeout: float) -> genai.Client:
-        if timeout not in self._clients:
-            http = types.HttpOptions(
-                base_url=self._base_url,
-                aiohttp_client=self._session,
-                headers={"X-Server-Timeout": str(max(_SHORTEST_DEADLINE, round(timeout)))},
-                # Without this the SDK sleeps and sends a dropped request again, unseen by the budget.
-                retry_options=types.HttpRetryOptions(attempts=1),
-                api_version=os.environ.get("GOOGLE_GENAI_API_VERSION") or self._version(),
-            )
-            self._clients[timeout] = genai.Client(http_options=http, **self._options)
-        return self._clients[timeout]
-
-    def _version(self) -> str:
-        flag = os.environ.get("GOOGLE_GENAI_USE_ENTERPRISE") or os.environ.get(
-            "GOOGLE_GENAI_USE_VERTEXAI", ""
-        )
-        return "v1beta1" if self._options.get("enterprise", flag.lower() in ("true", "1")) else "v1beta"
-
-    async def generate(self, model: str, body: dict[str, Any], timeout: float) -> str:
-        """Post a wire-format body, and return the response's text. The caller enforces the timeout.
+    async def generate(self, model: str, body: bytes, timeout: float, *, flex: bool = False) -> str:
+        """Post a wire-format body once, and return the response's text. The caller enforces the timeout.
 
         This uses the SDK's private request method, because the public one copies and converts the whole
         request on every call. A contract test holds the two to the same URL, headers and body.
         """
-        api = self._client(timeout)._api_client
-        response = await api.async_request(
-            "post", f"{_transformers.t_model(api, model)}:generateContent", body
-        )
-        return response.body or ""
+        prepared = self._prepared.get((model, timeout, flex)) or self._prepare(model, timeout, flex)
+        request = _api_client.HttpRequest(dict(prepared.headers), prepared.url, prepared.method, body)
+        # With its implicit retry the SDK would sleep and send a dropped request again, unseen by the limits.
+        response = await self._api._async_request_once(request, implicit_retry=False)
+        return str(response.response_stream[0])
+
+    def _prepare(self, model: str, timeout: float, flex: bool) -> _api_client.HttpRequest:
+        path = f"{_transformers.t_model(self._api, model)}:generateContent"
+        prepared = self._prepared[model, timeout, flex] = self._api._build_request("post", path, {})
+        prepared.headers["X-Server-Timeout"] = str(max(_SHORTEST_DEADLINE, round(timeout)))
+        if flex and self.vertex:
+            prepared.headers.update(_VERTEX_FLEX)
+        return prepared
+
+    def conceal(self, text: str) -> str:
+        """Google quotes the key in some of its errors."""
+        return text.replace(self._api.api_key, "[key]") if self._api.api_key else text
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        await self._session.close()
+
+
+def _connect(
+    base_url: str | None, session: aiohttp.ClientSession, options: dict[str, Any]
+) -> _api_client.BaseApiClient:
+    http = types.HttpOptions(base_url=base_url, aiohttp_client=session)
+    if not mtls.should_use_client_cert():  # type: ignore[no-untyped-call]
+        tls = _tls(os.environ.get("SSL_CERT_FILE", certifi.where()), os.environ.get("SSL_CERT_DIR"))
+        http.client_args, http.async_client_args = {"verify": tls}, {"verify": tls, "ssl": tls}
+    try:
+        api = genai.Client(http_options=http, **options)._api_client
+        if api.vertexai and not api.api_key and not api._credentials:
+            api._credentials, _ = _api_client.load_auth(project=api.project)
+    except (ValueError, AuthError) as error:
+        raise ConfigurationError(
+            "There are no Gemini credentials. Set GEMINI_API_KEY, or set GOOGLE_GENAI_USE_ENTERPRISE=true "
+            f"with a Google Cloud project for Vertex. The SDK said: {error}"
+        ) from None
+    if api.api_key and not (api.api_key.isascii() and api.api_key.isprintable()):
+        raise ConfigurationError("The Gemini API key holds a line break or another stray character.")
+    if api.is_default_api_version and not api.vertexai:
+        api._http_options.api_version = "v1beta"  # The SDK's own default, v1, lacks the -latest aliases.
+    return api
+
+
+@cache
+def _tls(file: str, folder: str | None) -> ssl.SSLContext:
+    """The SDK would load the same certificates three times for each client."""
+    return ssl.create_default_context(cafile=file, capath=folder)
 
 
 def _proxy_for(url: str) -> str | None:
-    parts = urlsplit(url)
-    return (
-        None if urllib.request.proxy_bypass(parts.netloc) else urllib.request.getproxies().get(parts.scheme)
-    )
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if not proxy.startswith(("http://", "https://")):
+        raise ConfigurationError(
+            "Gemini can be reached only through an HTTP proxy. Set HTTPS_PROXY to one, or set NO_PROXY."
+        )
+    return proxy

@@ -36,7 +36,7 @@ class OfflineGemini:
     `Turn.after` or `Turn.when`. If it raises, the caller gets a 400 and `stop()` raises the exception again.
     """
 
-    def __init__(self, script: Script = (), *, record: bool = True) -> None:
+    def __init__(self, script: Script = (), *, record: bool = True, port: int = 0) -> None:
         self.script = script
         self.requests: list[Request] = []
         """Every request in order of arrival, refused ones too. Stays empty with `record=False`."""
@@ -46,7 +46,7 @@ class OfflineGemini:
         """What the script function raised."""
         self._record = record
         self._recorded_signatures: set[bytes] = set()
-        self._port = 0
+        self._port = port
         self._thread: threading.Thread | None = None
 
     @property

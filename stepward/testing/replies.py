@@ -39,7 +39,9 @@ def render(turn: Turn, request: Request) -> Any:
         "thoughtsTokenCount": thoughts,
         "totalTokenCount": prompt + output + thoughts,
     }
-    tier = {"trafficType": "ON_DEMAND"} if request.vertex else {"serviceTier": "standard"}
+    tier = {"serviceTier": request.tier}
+    if request.vertex:
+        tier = {"trafficType": "ON_DEMAND_FLEX" if request.tier == "flex" else "ON_DEMAND"}
     body: Json = {
         "usageMetadata": {**{name: count for name, count in counts.items() if count}, **tier},
         "modelVersion": request.model,

@@ -65,6 +65,13 @@ class Request:
         return lookup(self.body, "toolConfig", "functionCallingConfig", "mode") or "AUTO"
 
     @property
+    def tier(self) -> str:
+        """`standard` or `flex`. Vertex reads it from a header, and the Developer API from the body."""
+        if self.vertex:
+            return self.headers.get("x-vertex-ai-llm-shared-request-type", "standard")
+        return lookup(self.body, "serviceTier") or "standard"
+
+    @property
     def allowed(self) -> list[str]:
         """The request's `allowedFunctionNames`; empty when it sets none."""
         return lookup(self.body, "toolConfig", "functionCallingConfig", "allowedFunctionNames") or []

@@ -198,6 +198,8 @@ def _check_config(request: Request) -> None:
     is_json = lookup(request.body, "generationConfig", "responseMimeType") == "application/json"
     if request.mode not in ("AUTO", "ANY", "VALIDATED", "NONE"):
         raise Rejection(f'{where}.mode: Invalid value "{request.mode}".')
+    if request.vertex and lookup(request.body, "serviceTier") == "flex":
+        raise Rejection("Invalid value at 'service_tier', \"flex\"")
     if request.mode == "ANY" and is_json:
         raise Rejection(
             "Forced function calling (ANY mode) with a response mime type: 'application/json' is unsupported"
