@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from stepward import logs
 from stepward.errors import Conflict, InvalidInput
 from stepward.flow.contract import Contract
 from stepward.models.encoding import clean, dumps, faults, label, new_id
@@ -101,12 +102,12 @@ def make_job(backend: Backend, target: Target, item: Submission, **request: Any)
         tenant=backend.tenant or DEFAULT_TENANT,
         flow=target.interface.flow,
         input=data,
-        request=Request(**request, deadline=_deadline(item.deadline)),
+        request=Request(**logs.current_origin() | request, deadline=_deadline(item.deadline)),
         key=key,
         ticket=key,
         subject=None if subject is None else label(subject, "subject"),
     )
-    return job if item.follows is None else _following(backend, job, item.follows)
+    return job if item.follows is None else _following(backend, target, job, item.follows)
 
 
 def _deadline(deadline: Deadline | None) -> float | None:
@@ -120,19 +121,17 @@ def _deadline(deadline: Deadline | None) -> float | None:
     return seconds and time.time() + seconds
 
 
-def _following(backend: Backend, job: Job, follows: Any) -> Job:
+def _following(backend: Backend, target: Target, job: Job, follows: Any) -> Job:
     with backend.database.read() as tx:
         earlier = backend.job(tx, getattr(follows, "id", follows))
     # Another subject's history in the prompt would be a leak.
     differs = [name for name in ("tenant", "flow", "mode") if getattr(earlier, name) != getattr(job, name)]
     differs += ["subject"] * (job.subject not in (None, earlier.subject))
-    differs += [
-        name
-        for name, value in job.input.items()
-        if name in ("account_id", "customer_id") and earlier.input.get(name, value) != value
-    ]
     if differs:
         raise InvalidInput("This run cannot follow that one", {"follows": f"it has another {differs[0]}"})
+    if job.subject is None and (name := target.interface.other_identity(job.input, earlier.input)):
+        fault = f"it has another {name}. If that may change, say whose run this is with subject="
+        raise InvalidInput("This run cannot follow that one", {"follows": fault})
     if len(earlier.request.earlier) + 1 >= MAX_TURNS:
         raise InvalidInput("This run cannot follow that one", {"follows": f"the limit is {MAX_TURNS} turns"})
     request = job.request.model_copy(update={"earlier": (*earlier.request.earlier, earlier.id)})
@@ -143,7 +142,8 @@ def store(backend: Backend, target: Target, jobs: Sequence[Job], transaction: An
     """All or none. Returns each job's run id, which is an earlier run's where the key was used before."""
     if transaction is not None:
         # Nobody can be woken before the caller commits, so the sweeper does it.
-        return _insert(joined.join(backend.database, transaction), target, jobs, {})[0]
+        with joined.within(backend.database, transaction) as tx:
+            return _insert(tx, target, jobs, {})[0]
     with backend.database.write(by_index=True) as tx:
         ids, wakeups = _insert(tx, target, jobs, backend.take_room(tx, [Stream.of(job) for job in jobs]))
     backend.publish(wakeups)
