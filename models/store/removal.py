@@ -5,7 +5,7 @@ from collections.abc import Collection
 from stepward.models.encoding import first_id_at
 from stepward.models.store.database import Transaction
 
-_BY_RUN = ("steps", "inbox", "work", "deliveries", "scores")
+_BY_RUN = ("steps", "inbox", "work", "deliveries", "scores", "untallied")
 _DUTY = 2
 
 
@@ -59,6 +59,7 @@ def forget(tx: Transaction, tenant: str, subject: str | None) -> None:
         subject=subject,
     )
     if subject is None:
+        tx.run("DELETE FROM stepward_tallies WHERE tenant = :tenant", tenant=tenant)
         tokens = tx.tuples("DELETE FROM stepward_tokens WHERE tenant = :tenant RETURNING id", tenant=tenant)
         tx.run("DELETE FROM stepward_sessions WHERE token_id = ANY(:ids)", ids=[id for (id,) in tokens])
 

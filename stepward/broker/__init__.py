@@ -5,8 +5,9 @@ import os
 import random
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -22,8 +23,7 @@ if TYPE_CHECKING:
 
 TASK = "stepward.step"
 FILE_TRANSPORT = "stepward.broker.files:Transport"
-# After a failure, callers are not made to wait for the broker again so soon.
-_REST = 1.0
+_REDIAL = 0.25
 
 log = logging.getLogger("stepward.broker")
 
@@ -88,30 +88,37 @@ class Broker:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._producer: Any = None
-        self._failed_at = -_REST
+        self._outage: threading.Event | None = None
+
+    def _connect(self) -> Any:
+        import kombu
+
+        address = self.address
+        connection = kombu.Connection(
+            address.url, transport=address.transport, transport_options=address.options
+        )
+        channel, tags = connection.ensure_connection(max_retries=0).channel(), random.Random()
+        # Kombu's own tags cost a system call each, and with it a wait for the GIL.
+        channel._next_delivery_tag = lambda: f"{tags.getrandbits(96):x}"
+        return kombu.Producer(channel, auto_declare=False)
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:
-        import kombu
-
+        """One caller waits for a broker that has gone away. The next ones do not, until it is back."""
         if self._pid != os.getpid():
             self._reset()
         with self._lock:
-            if time.monotonic() - self._failed_at < _REST:
-                raise BrokerUnavailable("it failed a moment ago")
+            if self._outage:
+                raise BrokerUnavailable("it failed, and has not answered since")
             try:
-                if self._producer is None:
-                    address = self.address
-                    connection = kombu.Connection(
-                        address.url, transport=address.transport, transport_options=address.options
-                    )
-                    channel, tags = connection.channel(), random.Random()
-                    # Kombu's own tags cost a system call each, and with it a wait for the GIL.
-                    channel._next_delivery_tag = lambda: f"{tags.getrandbits(96):x}"
-                    self._producer = kombu.Producer(channel, auto_declare=False)
+                self._producer = self._producer or self._connect()
                 yield self._producer
             except Exception as error:
-                self._producer, self._failed_at = None, time.monotonic()
+                self._producer, self._outage = None, threading.Event()
+                arguments = (weakref.ref(self), self._outage)
+                threading.Thread(
+                    target=_reconnect, args=arguments, name="stepward-redial", daemon=True
+                ).start()
                 raise BrokerUnavailable(f"{type(error).__name__}: {error}") from error
 
     def publish(self, wakeups: Sequence["Wakeup"]) -> None:
@@ -135,7 +142,19 @@ class Broker:
         with self._lock:
             if self._producer and self._pid == os.getpid():
                 self._producer.channel.connection.client.collect()
-            self._producer = None
+            if self._outage:
+                self._outage.set()
+            self._producer = self._outage = None
+
+
+def _reconnect(owner: weakref.ref[Broker], closed: threading.Event) -> None:
+    while not closed.wait(_REDIAL) and (broker := owner()):
+        with suppress(Exception):
+            producer = broker._connect()
+            with broker._lock:
+                broker._producer, broker._outage = producer, None
+            return
+        del broker  # So that one that nobody uses any more is let go.
 
 
 def _send(producer: Any, wakeup: "Wakeup") -> None:

@@ -12,11 +12,13 @@ from functools import partial
 
 import pytest
 
+from stepward import Flow
 from stepward.broker import Broker, BrokerUnavailable
 from stepward.models.encoding import dumps
 from stepward.models.wakeups import Stream, Wakeup
 from stepward.settings import Settings
-from stepward.testing import answer, call, conversation, fault
+from stepward.testing import Harness, answer, call, conversation, fault
+from tests.support.docs import examples
 from tests.support.fleet import Fleet
 from tests.support.servers import Redis, free_port
 from tests.support.shop import SHOP
@@ -112,6 +114,20 @@ def test_a_marker_reaches_the_database_and_nothing_else(tmp_path, postgres, lock
     for where, text in (shown | {"broker": "".join(heard)}).items():
         for secret in (MARKER, *SECRETS.values()):
             assert secret not in text, f"{where}: {text[text.index(secret) - 300 :][:400]}"
+
+
+def test_the_manuals_rules_mask_what_they_name():
+    names = {}
+    exec(examples("docs/privacy.md")[0], names)
+    ticket = {
+        "account_id": "4242424242424242",
+        "message": "4242 4242 4242 4242, 078-05-1120",
+        "password": "x",
+    }
+    with Harness(Flow(names["SUPPORT"], prompt="Help."), [answer(text="Hello")]) as harness:
+        harness.run(ticket)
+        masked = ticket | {"message": "[card ending 4242], [redacted]", "password": "[redacted]"}
+        assert harness.trace().job.input == harness.gemini.requests[0].input == masked
 
 
 def test_tls_to_the_broker_checks_the_certificate_and_its_name(tmp_path):
