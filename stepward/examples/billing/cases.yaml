@@ -341,12 +341,12 @@ cases:
     model: [*question, *invoice, *invoice, *status_1001, *paid_1001]
     expect: {order: *lookups, text_field: customer_message, contains: ["49"]}
 
-  - name: invoice lookup times out once
+  - name: invoice lookup times out and then answers
     tags: [tool_error]
     input: {account_id: acct_1001, user_id: u_1001, message: "Has my latest invoice been paid?"}
     tools:
       get_latest_invoice: [{fault: timeout}, {returns: *paid_invoice}]
-    model: [*question, *invoice, *status_1001, *paid_1001]
+    model: [*question, *invoice, *invoice, *status_1001, *paid_1001]
     expect: {order: *lookups, text_field: customer_message, contains: ["49"]}
 
   - name: invoice lookup always times out
@@ -392,12 +392,12 @@ cases:
     model: [*question, *invoice, *status_1001, *status_1001, *paid_1001]
     expect: {order: *lookups, text_field: customer_message, contains: ["49"]}
 
-  - name: payment lookup times out once
+  - name: payment lookup times out and then answers
     tags: [tool_error]
     input: {account_id: acct_1001, user_id: u_1001, message: "Has my latest invoice been paid?"}
     tools:
       get_payment_status: [{fault: timeout}, {returns: *paid_status}]
-    model: [*question, *invoice, *status_1001, *paid_1001]
+    model: [*question, *invoice, *status_1001, *status_1001, *paid_1001]
     expect: {order: *lookups, text_field: customer_message, contains: ["49"]}
 
   - name: payments are down for a while

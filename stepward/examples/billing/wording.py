@@ -26,11 +26,13 @@ _UNITS = {
     "% percent prozent cent": "",
 }
 _CURRENCIES = {unit: codes.split() for units, codes in _UNITS.items() for unit in units.split()}
-_UNIT = rf"(?<![A-Za-z])[A-Z]{{3}}(?![A-Za-z])|(?i:{'|'.join(map(re.escape, _CURRENCIES))})"
+# A word must not be the end of a longer one, like "cent" in "your recent 49.00 USD payment".
+_NAMED = "|".join((r"(?<![^\W\d])" if unit.islower() else "") + re.escape(unit) for unit in _CURRENCIES)
+_UNIT = rf"(?<![A-Za-z])[A-Z]{{3}}(?![A-Za-z])|(?i:{_NAMED})"
 # A unit between two numbers belongs to the second, as in "on 1 December 2026 $49 was paid".
 _FIGURE = re.compile(
     rf"(?:(?P<before>{_UNIT}) ?)?"
-    r"(?P<number>\d+(?:[.,٫]\d+|[ '’٬]\d{3}(?!\d))*)"
+    r"(?P<number>\d{1,3}(?:[ '’]\d{3}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,٫٬]\d+)*)"
     rf"(?: ?(?P<after>{_UNIT})(?! ?\d))?"
 )
 
