@@ -75,10 +75,10 @@ class Releases:
         return self.get(flow, name).id
 
     def history(self, flow: str | None = None) -> builtins.list[Change]:
-        """Deploys, promotions, rollbacks and unpins, by flow and newest first."""
+        """Deploys, promotions, rollbacks and unpins, newest first within each flow."""
         with self._backend.database.read() as tx:
             changes = promotions.history(tx, None if flow is None else known_flow(tx, flow))
-        return sorted(changes[::-1], key=lambda change: change.flow)
+        return changes[::-1]
 
     def diff(self, flow: str, old: str | None = None, new: str | None = None) -> Diff:
         """`new` is by default the canary, or else the present release, and `old` the one before that."""

@@ -33,7 +33,7 @@ def records(tx: Transaction, flow: str, release: str | None = None) -> list[Eval
 
 
 def failing(tx: Transaction, flow: str, release: str) -> EvalRecord | None:
-    """A failure that still stands. Only a later pass of the same set clears it, and a live one needs a live one."""
+    """A failure that no later pass of the same set has cleared. An offline pass cannot clear a live one."""
     later: list[EvalRecord] = []
     for record in records(tx, flow, release):
         cleared = any(each.dataset == record.dataset and _covers(each, record) for each in later)
@@ -44,7 +44,8 @@ def failing(tx: Transaction, flow: str, release: str) -> EvalRecord | None:
 
 
 def _covers(later: EvalRecord, earlier: EvalRecord) -> bool:
-    return later.model in later.answered_by or earlier.model not in earlier.answered_by
+    """Whether Gemini answered as much of the set this time."""
+    return later.live or later.answered_by.get(later.model, 0) >= earlier.answered_by.get(earlier.model, 0)
 
 
 def add_scores(tx: Transaction, by_run: Mapping[str, Sequence[Score]]) -> None:

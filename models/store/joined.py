@@ -36,7 +36,7 @@ class _Django(Transaction):
 @contextmanager
 def within(database: Database, transaction: Any) -> Iterator[Transaction]:
     """Join the caller's transaction. If the block fails, the caller can go on without its changes."""
-    tx = join(database, transaction)
+    tx = _join(database, transaction)
     tx.run("SAVEPOINT stepward")
     try:
         yield tx
@@ -46,7 +46,7 @@ def within(database: Database, transaction: Any) -> Iterator[Transaction]:
     tx.run("RELEASE SAVEPOINT stepward")
 
 
-def join(database: Database, transaction: Any) -> Transaction:
+def _join(database: Database, transaction: Any) -> Transaction:
     """Wrap a SQLAlchemy session or connection, or a Django connection, on Stepward's own database."""
     tx: Transaction
     if hasattr(transaction, "run_sync"):

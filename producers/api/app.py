@@ -46,7 +46,7 @@ def create_app(client: Client) -> FastAPI:
         """The process answers."""
         return {"status": "ok"}
 
-    @app.get("/readyz", tags=["probes"], operation_id="readiness", responses=problems.documented(503))
+    @app.get("/readyz", tags=["probes"], operation_id="readiness", responses=problems.documented("503"))
     def readiness() -> dict[str, str]:
         """Runs can be accepted. That needs the database, and neither the broker nor a worker."""
         with client.backend.database.read() as tx:

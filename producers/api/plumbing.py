@@ -102,6 +102,6 @@ def new_router(tag: str) -> APIRouter:
     return APIRouter(
         tags=[tag],
         route_class=_Route,
-        responses=problems.documented(400, 401, 403, 404, 409, 413, 415, 422, 503),
+        responses=problems.documented("4XX", "5XX"),
         generate_unique_id_function=lambda route: route.name,
     )

@@ -65,11 +65,11 @@ def answer(error: Exception) -> Response:
     return problem(503, "The database cannot be reached. Try again.", headers={"Retry-After": "1"})
 
 
-def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def documented(*statuses: str) -> dict[int | str, dict[str, Any]]:
     """The schema is inline, so that it needs no place in the components of someone else's app."""
     schema = Problem.model_json_schema()
     schema["properties"]["errors"]["items"] = schema.pop("$defs")["Fault"]
     return {
-        status: {"description": HTTPStatus(status).phrase, "content": {MEDIA_TYPE: {"schema": schema}}}
+        status: {"description": "A problem.", "content": {MEDIA_TYPE: {"schema": schema}}}
         for status in statuses
     }

@@ -58,9 +58,10 @@ def load(database: Database, batch: Row, reading: Reading, on_progress: OnProgre
     """Returns the counts for `Accepted`."""
     counts: Counter[str] = Counter()
     position = 0
+    shared = Request(**logs.current_origin(), release=batch["release"], tier=batch["tier"])
     for page in reading.spool.pages(PAGE):
         # Built before the transaction, which on SQLite keeps every worker waiting.
-        jobs = {entry.ident: _job(batch, entry) for entry in page if entry.status is None}
+        jobs = {entry.ident: _job(batch, entry, shared) for entry in page if entry.status is None}
         with database.write(by_index=True) as tx:
             _take_turn(tx, batch)
             counts.update(_load_page(tx, batch, page, jobs, position))
@@ -120,7 +121,7 @@ def _load_page(
     return counts + Counter(added=len(new))
 
 
-def _job(batch: Row, entry: Entry) -> Job:
+def _job(batch: Row, entry: Entry, shared: Request) -> Job:
     """The ticket's key goes to the ledger of writes. The run takes no key, so it uses up none."""
     input, subject, request = loads(entry.job or "")
     return Job(
@@ -128,7 +129,7 @@ def _job(batch: Row, entry: Entry) -> Job:
         tenant=batch["tenant"],
         flow=batch["flow"],
         input=input,
-        request=Request(**request, **logs.current_origin(), release=batch["release"], tier=batch["tier"]),
+        request=Request(**dict(shared) | request) if request else shared,
         mode=batch["mode"],
         ticket=entry.key,
         subject=subject,

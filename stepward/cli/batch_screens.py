@@ -41,7 +41,7 @@ def _row(number: int, key: str | None) -> str:
 
 def _counts(read: "Preview") -> str:
     counts = {"valid": read.valid, "rejected": read.rejected, "duplicate": read.duplicates}
-    return f"{many(read.rows, 'row')}: {tally(counts)}"
+    return tally(counts)
 
 
 def _problems(read: "Preview") -> list[str]:
@@ -56,7 +56,7 @@ def preview(read: "Preview") -> None:
             ("Source", f"{read.name}: {read.description}"),
             ("Fields", "\n".join(f"{field} <- {source}" for field, source in read.sources.items())),
             ("Key", read.key or (None if any(row.key for row in read.first) else "none")),
-            ("Rows", _counts(read)),
+            ("Rows", f"{read.rows:,}: {_counts(read)}"),
         ]
     )
     for row in read.first:
@@ -67,7 +67,7 @@ def preview(read: "Preview") -> None:
 
 def accepted(it: "Accepted", live: bool) -> list[str]:
     kind = "LIVE: writes are executed" if live else "a rehearsal: writes are only proposed"
-    lines = [f"Read {_counts(it.read)}.", *_problems(it.read)]
+    lines = [f"Read {many(it.read.rows, 'row')}: {_counts(it.read)}.", *_problems(it.read)]
     if not it.carried_on:
         return [*lines, f"Started {it.id} with {many(it.added, 'run')} ({kind})."]
     lines.append(
@@ -123,20 +123,14 @@ def batch(it: "Batch") -> None:
 def batches(found: Sequence["Batch"]) -> None:
     rows = (
         (
-            it.id,
-            it.flow,
-            it.name,
-            it.mode,
-            it.state,
-            f"{it.done:,}/{it.runs:,}",
+            f"{it.id}\n  {ago(it.created_at)} ago, {it.mode}",
+            f"{it.name}\n{it.flow}",
+            f"{it.state}\n{it.done:,}/{it.runs:,}",
             dollars(it.usd),
-            ago(it.created_at),
         )
         for it in found
     )
-    print_table(
-        ["Batch", "Flow", "Source", "Mode", "State", "Done", "Spend", "Age"], rows, empty="No batches."
-    )
+    print_table(["Batch", "Source, flow", "Progress", "Spend"], rows, empty="No batches.")
 
 
 def _aspect(result: "Result", aspect: str) -> str:

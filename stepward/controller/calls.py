@@ -104,11 +104,14 @@ def was_given(state: State, call: Call, value: str) -> bool:
     return bool(value.strip()) and any(value in text and whole.search(text) for text in _texts(sources))
 
 
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list):
-        for inner in value:
-            yield from _texts(inner)
-    elif isinstance(value, str | int):
-        yield str(value)
+def _texts(sources: list[Any]) -> Iterator[str]:
+    while sources:
+        value = sources.pop()
+        kind = type(value)
+        if kind is dict:
+            sources += value.values()
+            yield from value
+        elif kind is list:
+            sources += value
+        elif kind is str or kind is int:
+            yield str(value)

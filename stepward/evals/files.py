@@ -23,7 +23,7 @@ class _Header(Shape):
     app: str | None = None
     flow: str | None = None
     threshold: float = Field(default=1, ge=0, le=1, strict=True)
-    defaults: Json = {}
+    defaults: Json = Field(default_factory=dict)
     anchors: Any = None
     cases: list[Any]
 
@@ -52,9 +52,9 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
     def construct_scalar(self, node: yaml.ScalarNode) -> Any:
         end: Any = node.end_mark
-        if not node.style and end.line < len(self._lines):
-            if re.match(r"\s+#\S", self._lines[end.line][end.column :]):
-                raise _fault(node, "YAML would drop the text from # on. Put the value in quotes")
+        rest = self._lines[end.line][end.column :] if end.line < len(self._lines) else ""
+        if not node.style and re.match(r"\s+#\S", rest):
+            raise _fault(node, "YAML would drop the text from # on. Put the value in quotes")
         return super().construct_scalar(node)
 
 

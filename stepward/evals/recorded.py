@@ -66,21 +66,23 @@ def inputs(turns: Sequence[Family]) -> Json:
 
 
 def entries(turns: Sequence[Family]) -> dict[str, list[Json]]:
-    """What each tool did. `when` is kept only where it matters, so that a reworded call still gets a result."""
+    """What each tool did. `when` is kept only where it matters, so a reworded call still gets a result."""
     found: dict[str, list[tuple[Any, Json]]] = defaultdict(list)
     for run, call in (each for turn in turns for each in turn.calls()):
         release, steps = run.trace.release, run.trace.steps
         spec = release.tools.get(call.name) if release else None
-        for position, step in enumerate(steps if spec and not call.child else ()):
-            if spec and isinstance(step, Called | Doubted | Stalled) and step.call == call.index:
-                if entry := _entry(step, call, spec.kind != "read", steps[position + 1 :]):
-                    found[call.name].append((call.arguments, entry))
+        if spec is None or call.child:
+            continue
+        for position, step in enumerate(steps):
+            if isinstance(step, Called | Doubted | Stalled) and step.call == call.index:
+                entry = _entry(step, call, spec.kind != "read", steps[position + 1 :])
+                found[call.name] += [(call.arguments, entry)] if entry else []
 
     def written(calls: list[tuple[Any, Json]]) -> Iterator[Json]:
         picky = any(arguments != calls[0][0] or "refuse" in entry for arguments, entry in calls)
         return ({"when": arguments} | entry if picky and arguments else entry for arguments, entry in calls)
 
-    return {tool: list(written(calls)) for tool, calls in found.items()}
+    return {tool: list(written(calls)) for tool, calls in found.items() if calls}
 
 
 def _entry(step: Called | Doubted | Stalled, call: Call, write: bool, later: Sequence[Step]) -> Json | None:
@@ -113,9 +115,9 @@ def decisions(steps: Steps) -> Iterator[tuple[Asked, Decided]]:
     """What people said. A repeat write is left out: only the ledger of live writes asks about one."""
     asked = {step.review: step for _, _, step in steps if isinstance(step, Asked)}
     for _, _, step in steps:
-        if isinstance(step, Decided) and step.action != "expire":
-            if asked[step.review].kind is not Kind.REPEAT_WRITE:
-                yield asked[step.review], step
+        answered = isinstance(step, Decided) and step.action != "expire" and step
+        if answered and asked[answered.review].kind is not Kind.REPEAT_WRITE:
+            yield asked[answered.review], answered
 
 
 def answer(asked: Asked, decided: Decided) -> Json:

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Self
 
@@ -156,10 +157,12 @@ class _Director:
 
     def direct(self) -> None:
         database = self._backend.database
-        jobs = [job for play in dict.fromkeys(self._plays.values()) for job in play.jobs]
-        with database.write() as tx:
-            wakeups = runs.insert(tx, jobs, dict(Counter(map(Stream.of, jobs))))[1]
-        self._worker.publish(wakeups)
+        # A turn waits for the one before only if that is stored already.
+        for turn in zip_longest(*(play.jobs for play in dict.fromkeys(self._plays.values()))):
+            jobs = [job for job in turn if job]
+            with database.write() as tx:
+                wakeups = runs.insert(tx, jobs, dict(Counter(map(Stream.of, jobs))))[1]
+            self._worker.publish(wakeups)
         while True:
             self._worker.work(deliver=False)
             with database.read() as tx:
