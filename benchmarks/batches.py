@@ -42,7 +42,9 @@ def write_tickets(path: Path, rows: int) -> Path:
 def production(workers: int, concurrency: int = 100, latency: float = 0) -> Iterator[Trial]:
     """The system of the small benchmark, on servers of its own."""
     with Postgres(fsync=True) as database, Redis() as broker, stand_in(latency, flow.Shape().steps) as model:
-        setup = Setup(database.create_database(), broker.url, model, workers, concurrency, flow.Shape(), False)
+        setup = Setup(
+            database.create_database(), broker.url, model, workers, concurrency, flow.Shape(), False
+        )
         system = Stepward(setup)
         try:
             system.start()
@@ -77,7 +79,9 @@ def accept(options: argparse.Namespace, folder: Path) -> None:
 
         def timed(rows: int, title: str, *arguments: object) -> Any:
             report, took = command(fleet.env, *arguments)
-            figures = f"{took['seconds']:7.2f}{took['cpu']:7.2f}{rows / took['seconds']:9,.0f}{took['mb']:6.0f}"
+            figures = (
+                f"{took['seconds']:7.2f}{took['cpu']:7.2f}{rows / took['seconds']:9,.0f}{took['mb']:6.0f}"
+            )
             print(f"{rows:8,} {title:<14}{figures}", flush=True)
             return report
 
@@ -104,7 +108,9 @@ def throughput(options: argparse.Namespace, folder: Path) -> None:
         for number, line in zip(range(rows), results, strict=True):
             assert flow.expected(flow.ticket(number)).items() <= json.loads(line).items()
     rate = rows / took["seconds"]
-    print(f"small benchmark, {options.flows:,} flows: {small['flows_per_s']:.0f}/s, {small['cpu_ms']:.1f} CPU-ms each")
+    print(
+        f"small benchmark, {options.flows:,} flows: {small['flows_per_s']:.0f}/s, {small['cpu_ms']:.1f} CPU-ms each"
+    )
     print(f"batch, {rows:,} rows: {rate:.0f}/s, {cpu_ms:.1f} CPU-ms each, command {took['mb']:.0f} MB")
     print(f"ratio {rate / small['flows_per_s']:.2f} (target 0.90), by CPU {small['cpu_ms'] / cpu_ms:.2f}")
 

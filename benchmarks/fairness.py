@@ -31,7 +31,9 @@ def probe(client: Client, probes: int) -> tuple[float, float, int]:
         for number in range(probes):
             futures.append(pool.submit(one, number))
             time.sleep(gaps.expovariate(4))
-            depths = (client.backend.broker.depth(queue_name(lane, TICKETS.name)) for lane in ("live", "batch"))
+            depths = (
+                client.backend.broker.depth(queue_name(lane, TICKETS.name)) for lane in ("live", "batch")
+            )
             deepest = max(deepest, sum(depths))
     times = sorted(future.result() for future in futures)
     return times[len(times) // 2], times[len(times) * 95 // 100], deepest

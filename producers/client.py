@@ -17,12 +17,12 @@ from stepward.settings import Settings
 if TYPE_CHECKING:
     from stepward.flow.flow import Flow
     from stepward.producers.batches import Batches
-    from stepward.producers.releases import Releases
-    from stepward.producers.stats import Stats
-    from stepward.producers.tokens import Tokens
     from stepward.producers.deliveries import Deliveries
     from stepward.producers.erasure import Erased
     from stepward.producers.fleet import Fleet
+    from stepward.producers.releases import Releases
+    from stepward.producers.stats import Stats
+    from stepward.producers.tokens import Tokens
 
 OutputT = TypeVar("OutputT")
 

@@ -27,7 +27,9 @@ def _option(flag: str, metavar: str, help: str) -> typer.models.OptionInfo:
 @app.command()
 def run(
     flow: str,
-    file: Annotated[Path | None, typer.Argument(exists=True, help="CSV, TSV, xlsx, JSON or JSON Lines.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(exists=True, help="CSV, TSV, xlsx, JSON or JSON Lines.")
+    ] = None,
     out: Out = None,
     preview: Annotated[bool, typer.Option("--preview", help="Show how it is read, and run nothing.")] = False,
     live: Annotated[bool, typer.Option("--live", help="Execute writes, and ask people.")] = False,

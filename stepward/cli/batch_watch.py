@@ -91,7 +91,7 @@ class Watch:
         """Only on the embedded default: a laptop's code must not join a production fleet unasked."""
         settings = self._settings
         if settings.database_url or settings.broker_url or not settings.app:
-            return None
+            return
         if self._worker:
             try:
                 self._processes.check(self._worker)
@@ -102,7 +102,7 @@ class Watch:
                 self._processes.stop(self._worker)
                 self.say("The worker has stopped. Starting another.")
         elif self._served():
-            return None
+            return
         else:
             self.say(f"No worker is running. Starting one for {settings.app}, until this command ends.")
         self._starts += 1

@@ -60,15 +60,21 @@ def test_every_route_needs_a_token(site, client):
     client.tokens.revoke("old")
     for secret in (None, "stw_wrong", revoked.secret, session.secret):
         with connected(site.url, secret) as http:
-            for route, response in walk(site, http, content="{", headers={"Content-Type": "application/json"}):
-                assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer"), route.name
+            for route, response in walk(
+                site, http, content="{", headers={"Content-Type": "application/json"}
+            ):
+                assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer"), (
+                    route.name
+                )
             assert {http.get(path).status_code for path in PUBLIC} == {200}
 
 
 @pytest.mark.parametrize("role", ["producer", "reviewer", "monitor", "admin"])
 def test_every_route_needs_its_role(site, sign_in, role):
     answers = {route.name: response.status_code for route, response in walk(site, sign_in(role, None))}
-    assert {name for name, status in answers.items() if status != 403} == {n for n in ROLES if role in ROLES[n]}
+    assert {name for name, status in answers.items() if status != 403} == {
+        n for n in ROLES if role in ROLES[n]
+    }
     assert max(answers.values()) < 500
 
 
@@ -77,11 +83,25 @@ def theirs(site, client, tenant):
     """One of everything, in this test's tenant."""
     run = client.submit("shop", ticket("refund"), key="their-key", subject="their-subject")
     site.work()
-    row = {"id": f"msg_{tenant}", "run_id": run.id, "seq": 0, "tenant": tenant, "flow": "shop", "target": "webhook"}
+    row = {
+        "id": f"msg_{tenant}",
+        "run_id": run.id,
+        "seq": 0,
+        "tenant": tenant,
+        "flow": "shop",
+        "target": "webhook",
+    }
     with site.database.write() as tx:
-        deliveries.record(tx, [row | {"payload": json.dumps({"outcome": run.outcome().model_dump(mode="json")})}])
+        deliveries.record(
+            tx, [row | {"payload": json.dumps({"outcome": run.outcome().model_dump(mode="json")})}]
+        )
         deliveries.fail(tx, row["id"], "Refused", None)
-    return {"flow": "shop", "run_id": run.id, "review_id": client.reviews.list()[0].id, "delivery_id": row["id"]}
+    return {
+        "flow": "shop",
+        "run_id": run.id,
+        "review_id": client.reviews.list()[0].id,
+        "delivery_id": row["id"],
+    }
 
 
 def test_no_route_reaches_another_tenant(site, client, sign_in, tenant, theirs):
@@ -99,7 +119,9 @@ def test_no_route_reaches_another_tenant(site, client, sign_in, tenant, theirs):
             else:
                 assert response.is_success, route.name
                 assert not any(word in response.text for word in (tenant, theirs["run_id"])), route.name
-    assert {response.status_code for _, response in walk(site, other, theirs, params={"tenant": tenant})} == {403}
+    assert {response.status_code for _, response in walk(site, other, theirs, params={"tenant": tenant})} == {
+        403
+    }
     assert fields(other.post(RUNS, json={"input": ticket(), "follows": theirs["run_id"]}), 404) == []
     assert sign_in("admin", f"new-{tenant}").get("/v1/stats").json()["total"]["runs"] == 0
     assert state() == before
@@ -108,7 +130,10 @@ def test_no_route_reaches_another_tenant(site, client, sign_in, tenant, theirs):
 def test_a_token_for_every_tenant_can_act_for_one(sign_in, tenant, theirs):
     http, only = sign_in("admin", None), {"tenant": tenant}
     assert [run["id"] for run in http.get("/v1/runs", params=only).json()["items"]] == [theirs["run_id"]]
-    assert [http.post(RUNS, json={"input": ticket()}, params=p).json()["tenant"] for p in (only, {})] == [tenant, "default"]
+    assert [http.post(RUNS, json={"input": ticket()}, params=p).json()["tenant"] for p in (only, {})] == [
+        tenant,
+        "default",
+    ]
     assert http.get("/v1/deliveries", params=only).json()["items"][0]["due_at"] is None
     assert http.post(f"/v1/deliveries/{theirs['delivery_id']}/resend").json()["due_at"]
     assert fields(http.get("/v1/runs?tenant=")) == ["tenant"]
@@ -117,12 +142,21 @@ def test_a_token_for_every_tenant_can_act_for_one(sign_in, tenant, theirs):
 def test_tokens_are_hashed_scoped_and_revocable(site, client, tenant):
     made, twin = (client.tokens.create("ana", role="reviewer") for _ in range(2))
     session = client.tokens.sign_in(made.secret)
-    assert (client.tokens.verify(made.secret).tenant, client.tokens.session(session.secret)) == (tenant, session)
+    assert (client.tokens.verify(made.secret).tenant, client.tokens.session(session.secret)) == (
+        tenant,
+        session,
+    )
     with site.database.read() as tx:
-        stored = str(tx.tuples("SELECT * FROM stepward_tokens") + tx.tuples("SELECT * FROM stepward_sessions"))
+        stored = str(
+            tx.tuples("SELECT * FROM stepward_tokens") + tx.tuples("SELECT * FROM stepward_sessions")
+        )
     assert not any(each.secret in stored + repr(each) for each in (made, session))
     stranger = site.client.for_tenant("stranger").tokens
-    assert (stranger.verify(made.secret), stranger.session(session.secret), stranger.list()) == (None, None, [])
+    assert (stranger.verify(made.secret), stranger.session(session.secret), stranger.list()) == (
+        None,
+        None,
+        [],
+    )
     with pytest.raises(NotFound):
         stranger.revoke(made.token.id)
     with pytest.raises(Conflict, match=twin.token.id):
@@ -135,7 +169,12 @@ def test_tokens_are_hashed_scoped_and_revocable(site, client, tenant):
 
 @pytest.mark.parametrize(
     ("options", "field"),
-    [({"name": " "}, "name"), ({"name": "Stepward"}, "name"), ({"role": "root"}, "role"), ({"tenant": "x"}, "tenant")],
+    [
+        ({"name": " "}, "name"),
+        ({"name": "Stepward"}, "name"),
+        ({"role": "root"}, "role"),
+        ({"tenant": "x"}, "tenant"),
+    ],
 )
 def test_a_bad_token_is_refused(client, options, field):
     with pytest.raises(InvalidInput) as refused:
@@ -145,10 +184,18 @@ def test_a_bad_token_is_refused(client, options, field):
 
 def test_a_link_signs_in_once(client):
     base, _, code = client.tokens.sign_in_link("http://127.0.0.1:8000/", "dev").partition("?code=")
-    assert (base, client.tokens.session(code), client.tokens.verify(code)) == ("http://127.0.0.1:8000/sign-in", None, None)
+    assert (base, client.tokens.session(code), client.tokens.verify(code)) == (
+        "http://127.0.0.1:8000/sign-in",
+        None,
+        None,
+    )
     with ThreadPoolExecutor(4) as threads:
         (session,) = filter(None, threads.map(client.tokens.redeem, [code] * 4))
-    assert (session.token.name, session.token.role, client.tokens.redeem(session.secret)) == ("dev", "admin", None)
+    assert (session.token.name, session.token.role, client.tokens.redeem(session.secret)) == (
+        "dev",
+        "admin",
+        None,
+    )
     client.tokens.sign_in_link("http://127.0.0.1:8000", "dev")
     assert client.tokens.list() == [session.token]
     client.tokens.sign_out(session.secret)
@@ -175,7 +222,10 @@ def test_the_commands():
 
         plain = run("create", "web\x1b[2J", "--role", "producer").strip()
         made = json.loads(run("create", "ana", "--role", "reviewer", "--tenant", "acme", "--json"))
-        assert [harness.client.tokens.verify(each).tenant for each in (plain, made["token"])] == [None, "acme"]
+        assert [harness.client.tokens.verify(each).tenant for each in (plain, made["token"])] == [
+            None,
+            "acme",
+        ]
         assert "Revoked" in run("revoke", "ana")
         assert "acme" not in run("list")
         assert "acme" in (listed := run("list", "--all"))

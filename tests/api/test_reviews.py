@@ -30,7 +30,10 @@ def test_an_edited_approval_is_recorded_under_the_tokens_name(site, sign_in, ite
     assert fields(ana.post(f"{review}/approve"), 409) == []
     site.work()
     assert (run.outcome().status, site.ledger[-1][1]) == ("completed", 321)
-    assert [(act["by"], act["action"]) for act in ana.get(review).json()["audit"]] == [("ana", "claim"), ("ana", "approve")]
+    assert [(act["by"], act["action"]) for act in ana.get(review).json()["audit"]] == [
+        ("ana", "claim"),
+        ("ana", "approve"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -61,12 +64,18 @@ def test_answers_to_an_escalation(site, http, item, verb, body, status, output):
     assert http.post(f"{review}/{verb}", json=body).status_code == 200
     site.work()
     assert (run.outcome().status, run.outcome().output) == (status, output)
-    assert [len(http.get(f"/v1/reviews?decided={each}").json()["items"]) for each in ("false", "true")] == [0, 1]
+    assert [len(http.get(f"/v1/reviews?decided={each}").json()["items"]) for each in ("false", "true")] == [
+        0,
+        1,
+    ]
 
 
 def test_claims_pages_and_stats(http, item):
     first, second = item("stuck")[1], item("refund")[1]
-    assert [http.post(f"{first}/{verb}").json()["claimed_by"] for verb in ("claim", "release")] == ["ana", None]
+    assert [http.post(f"{first}/{verb}").json()["claimed_by"] for verb in ("claim", "release")] == [
+        "ana",
+        None,
+    ]
     cursor = http.get("/v1/reviews?limit=1").json()["next_cursor"]
     rest = http.get("/v1/reviews", params={"cursor": cursor}).json()
     assert [f"/v1/reviews/{each['id']}" for each in rest["items"]] == [second]
@@ -86,13 +95,18 @@ def test_releases_and_metrics():
             assert "+Be brief." in str(http.get("/v1/flows/shop/diff").json()["differences"])
             assert http.get("/v1/flows/shop/releases/v2").json()["prompt"] == "Be brief."
             assert http.post("/v1/flows/shop/rollback").json()["release"] == old["id"]
-            assert http.post("/v1/flows/shop/promote", json={"release": "v2", "percent": 10}).json()["by"] == "ops"
+            assert (
+                http.post("/v1/flows/shop/promote", json={"release": "v2", "percent": 10}).json()["by"]
+                == "ops"
+            )
             assert http.post("/v1/flows/shop/unpin", json={"note": "Fine."}).json()["release"] == new["id"]
             changes = [each["action"] for each in http.get("/v1/flows/shop/history").json()["items"]]
             assert changes[:3] == ["unpin", "promote", "rollback"]
             assert http.get("/v1/fleet").json()["backlog"][0]["waiting"] == 1
             families = list(text_string_to_metric_families(http.get("/metrics").text))
-    values = {(s.name.removeprefix("stepward_"), *s.labels.values()): s.value for f in families for s in f.samples}
+    values = {
+        (s.name.removeprefix("stepward_"), *s.labels.values()): s.value for f in families for s in f.samples
+    }
     assert values["backlog_runs", "shop", "live", "waiting"] == values["reviews_open", "shop"] == 1
     assert values["runs_total", "shop", "live", "completed"] == values["escalations_total", "shop"] == 1
     assert values["backlog_runs", "shop", "batch", "waiting"] == 0

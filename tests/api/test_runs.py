@@ -40,7 +40,12 @@ def waiting(site):
 def test_a_run_is_accepted_and_read_back(site, http, tenant):
     accepted = submit(http)
     run = accepted.json()
-    assert (accepted.status_code, run["status"], run["tenant"], run["output"]) == (202, "queued", tenant, None)
+    assert (accepted.status_code, run["status"], run["tenant"], run["output"]) == (
+        202,
+        "queued",
+        tenant,
+        None,
+    )
     site.work()
     done = http.get(accepted.url.join(accepted.headers["location"]))
     assert (done.json()["status"], done.json()["output"]) == ("completed", {"text": "Done."})
@@ -51,11 +56,21 @@ def test_a_run_is_accepted_and_read_back(site, http, tenant):
 
 def test_options_and_origin_are_stored(http, client):
     parent = f"00-{'a' * 32}-{'b' * 16}-01"
-    options = {"caller": {"id": 7}, "metadata": {"desk": "eu"}, "subject": "s1", "deadline": "2999-01-01T00:00Z"}
+    options = {
+        "caller": {"id": 7},
+        "metadata": {"desk": "eu"},
+        "subject": "s1",
+        "deadline": "2999-01-01T00:00Z",
+    }
     headers = {"X-Request-Id": "req-1", "traceparent": parent, "Idempotency-Key": "clé".encode()}
     response = http.post(RUNS, json={"input": ticket()} | options, headers=headers)
     job = client.run(response.json()["id"]).trace().job
-    assert (job.key, job.subject, job.request.caller, job.request.metadata) == ("clé", "s1", {"id": 7}, {"desk": "eu"})
+    assert (job.key, job.subject, job.request.caller, job.request.metadata) == (
+        "clé",
+        "s1",
+        {"id": 7},
+        {"desk": "eu"},
+    )
     assert (job.request.request_id, job.request.traceparent) == ("req-1", parent)
     assert (response.headers["x-request-id"], job.request.deadline) == ("req-1", 32472144000)
 
@@ -147,16 +162,23 @@ def test_pages_cover_every_run_once(site, http, client):
 
 
 def test_reply_confirm_and_cancel(site, http):
-    asked, confirming, doomed = (f"/v1/runs/{submit(http, kind).json()['id']}" for kind in ("ask", "confirm", "ask"))
+    asked, confirming, doomed = (
+        f"/v1/runs/{submit(http, kind).json()['id']}" for kind in ("ask", "confirm", "ask")
+    )
     site.work()
     assert http.get(asked).json()["question"] == "Which month?"
     for _ in range(2):
-        assert http.post(f"{asked}/reply", json={"text": "May"}, headers={"Idempotency-Key": "m"}).status_code == 202
+        assert (
+            http.post(f"{asked}/reply", json={"text": "May"}, headers={"Idempotency-Key": "m"}).status_code
+            == 202
+        )
     assert fields(http.post(f"{confirming}/confirm", json={"yes": "no"})) == ["yes"]
     http.post(f"{confirming}/confirm", json={"yes": True})
     http.post(f"{doomed}/cancel")
     site.work()
-    assert [http.get(run).json()["status"] for run in (asked, confirming, doomed)] == ["completed"] * 2 + ["cancelled"]
+    assert [http.get(run).json()["status"] for run in (asked, confirming, doomed)] == ["completed"] * 2 + [
+        "cancelled"
+    ]
     assert ("credit", 5) in site.ledger
     assert [http.post(f"{run}/cancel").status_code for run in (doomed, asked)] == [202, 409]
     assert fields(http.post(f"{asked}/reply", json={"text": "Hello?"}), 409) == []
@@ -256,5 +278,8 @@ def test_the_log_has_no_url_and_no_errors_text(site, http, caplog, monkeypatch):
 
     until(lambda: len(lines()) == 3)
     assert (fields(failed, 500), failed.headers["x-request-id"] in failed.text) == ([], True)
-    assert {(each.route, each.status) for each in lines() if each.msg == "request"} == {("/v1/runs", 500), (None, 404)}
+    assert {(each.route, each.status) for each in lines() if each.msg == "request"} == {
+        ("/v1/runs", 500),
+        (None, 404),
+    }
     assert "jane" not in str([vars(each) for each in lines()]) + failed.text

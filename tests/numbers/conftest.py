@@ -20,7 +20,9 @@ def cli(monkeypatch):
 
     def run(client, line, code=0):
         monkeypatch.setattr(common, "connect", lambda tenant=None: client.for_tenant(tenant))
-        result = CliRunner().invoke(build(), shlex.split(line), env={"COLUMNS": "120"}, catch_exceptions=False)
+        result = CliRunner().invoke(
+            build(), shlex.split(line), env={"COLUMNS": "120"}, catch_exceptions=False
+        )
         assert result.exit_code == code, result.output
         return result.output
 

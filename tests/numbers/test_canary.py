@@ -55,7 +55,9 @@ def test_a_worse_canary_is_seen_and_rolled_back(tmp_path, servers, cli):
         try:
             cli(client, f"releases promote shop {bad} --percent 25 --by ada")
             until(lambda: heard() == 2, 60, fleet.log)
-            until(lambda: any(r.settled >= 25 for r in client.stats.report(release=bad).releases), 90, fleet.log)
+            until(
+                lambda: any(r.settled >= 25 for r in client.stats.report(release=bad).releases), 90, fleet.log
+            )
             seen = numbers()
             assert seen[good]["escalation_rate"] == 0 < 0.25 < seen[bad]["escalation_rate"]
             assert seen[bad]["escalation_reasons"].keys() == {"model_escalated"}

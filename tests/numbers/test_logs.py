@@ -22,7 +22,10 @@ PARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 def configured(capsys):
     """Configures logging, and gives a function that reads the lines so far."""
     root = logging.getLogger()
-    handlers, levels = root.handlers[:], {name: logging.getLogger(name).level for name in ("", *logs._LIBRARIES)}
+    handlers, levels = (
+        root.handlers[:],
+        {name: logging.getLogger(name).level for name in ("", *logs._LIBRARIES)},
+    )
     root.handlers.clear()
 
     def configure(**settings):
@@ -43,7 +46,9 @@ def test_a_line_when_a_run_needs_a_person_and_when_it_ends(configured, level):
     with Harness(shop(), script) as harness:
         telemetry.attach(harness.worker.engine)
         with logs.origin(request_id="req-81"):
-            harness.last = harness.client.submit("shop", {"account_id": "SECRET", "message": "SECRET"}, key="SECRET")
+            harness.last = harness.client.submit(
+                "shop", {"account_id": "SECRET", "message": "SECRET"}, key="SECRET"
+            )
         run = harness.resume()
         harness.reviews.send_back(harness.review.id, by="ada", guidance="SECRET")
         harness.resume()
@@ -65,7 +70,9 @@ def test_no_library_and_no_exception_gets_text_into_the_log(configured):
     logging.getLogger("celery.app.trace").info("Task succeeded")
     logging.getLogger("httpx").debug("Sent a body")
     logging.getLogger("google_genai.models").warning(f"Cannot read {secret}")
-    logging.getLogger("uvicorn.error").error("Bad request: %s", secret, exc_info=error, extra={"body": secret})
+    logging.getLogger("uvicorn.error").error(
+        "Bad request: %s", secret, exc_info=error, extra={"body": secret}
+    )
     logging.getLogger("shop.tools").error("The ledger said %s", error)
     logging.getLogger("shop.tools").error(error)
     logging.getLogger("shop.tools").exception("Lookup %d failed", 3, exc_info=error)

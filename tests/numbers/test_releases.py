@@ -37,7 +37,9 @@ def served(harness):
 
 
 def refunding(ledger, **options):
-    return shop(refund_tool(ledger, approval=Approval()), **{"prompt": "Prompt 1.", "version": "v1"} | options)
+    return shop(
+        refund_tool(ledger, approval=Approval()), **{"prompt": "Prompt 1.", "version": "v1"} | options
+    )
 
 
 def test_new_runs_follow_deploys_and_reverts():
@@ -259,7 +261,10 @@ def test_names_and_bad_input(store):
         releases.add(V1.replace(prompt="The author forgot the label."))
         with pytest.raises(Conflict, match=id):
             releases.get("shop", "v1")
-        bad = [{"percent": n} for n in (0, 101, float("nan"), "5", True)] + [{"by": " "}, {"note": "x" * 2001}]
+        bad = [{"percent": n} for n in (0, 101, float("nan"), "5", True)] + [
+            {"by": " "},
+            {"note": "x" * 2001},
+        ]
         for options in bad:
             with pytest.raises(InvalidInput):
                 releases.promote("shop", id, **{"by": "ada"} | options)
@@ -276,7 +281,9 @@ def test_diff_names_each_part_that_changed(cli):
         """Return the plan."""
 
     with Harness(V1) as harness:
-        harness.deploy(shop(get_plan, prompt="Prompt 1.\n\x1b[2JBe brief.", budget=Budget(usd=1), version="v1"))
+        harness.deploy(
+            shop(get_plan, prompt="Prompt 1.\n\x1b[2JBe brief.", budget=Budget(usd=1), version="v1")
+        )
         found = {each.part: each.lines for each in harness.client.releases.diff("shop").differences}
         assert found.keys() == {"prompt", "budget", "tools.get_plan"}
         assert found["prompt"][1:] == (" Prompt 1.", "+\x1b[2JBe brief.")

@@ -65,7 +65,9 @@ def test_one_trace_across_workers_and_a_review_linked_to_the_callers(collector, 
     context = caller.get_span_context()
     assert first.links == [(f"{context.trace_id:032x}", f"{context.span_id:016x}")]
     assert [span.attributes["stepward.status"] for span in (first, second)] == ["in_review", "completed"]
-    used = [span.attributes.get(f"gen_ai.usage.{way}_tokens", 0) for span in spans for way in ("input", "output")]
+    used = [
+        span.attributes.get(f"gen_ai.usage.{way}_tokens", 0) for span in spans for way in ("input", "output")
+    ]
     assert sum(used) == outcome.tokens
     assert all(span.start <= span.end and span.attributes["stepward.run.id"] == outcome.id for span in spans)
     assert spans[0].attributes["gen_ai.provider.name"] == "gcp.gemini"
@@ -93,7 +95,9 @@ def test_content_is_sent_only_when_asked_for(collector, content):
 
 
 def test_a_child_run_is_in_its_parents_trace(collector):
-    child = Flow(Contract("expert", input=Ticket, output=Reply), prompt="Know.", description="Ask the expert.")
+    child = Flow(
+        Contract("expert", input=Ticket, output=Reply), prompt="Know.", description="Ask the expert."
+    )
     with traced(shop(child), [call("expert", **TICKET), DONE, DONE]) as harness:
         assert harness.run(TICKET).status == "completed"
         spans = {span.name: span for span in received(collector, 2)}

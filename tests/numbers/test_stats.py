@@ -59,7 +59,9 @@ def test_each_number_before_and_after_it_is_tallied(store):
             assert (total.model_calls_per_run, total.steps_per_run) == (2, 19 / 6)
             assert total.tokens == sum(each.tokens for each in outcomes) > 0
             usd = sum(each.usd for each in outcomes)
-            assert (total.usd, total.usd_per_run, total.usd_per_resolved) == pytest.approx((usd, usd / 6, usd / 4))
+            assert (total.usd, total.usd_per_run, total.usd_per_resolved) == pytest.approx(
+                (usd, usd / 6, usd / 4)
+            )
             assert total.latency.count == 2
             assert (total.reviews.open, total.reviews.decided, total.reviews.edit_rate) == (1, 3, 2 / 3)
             assert [(each.version, each.runs) for each in report.releases] == [("v1", 6)]
@@ -102,7 +104,10 @@ def test_any_period_agrees_with_the_runs_themselves(store):
             since -= since % 3600 * (chance.random() < 0.3)
             until = since + chance.choice([600, 3600, 30_000, 86400, 300_000])
             tenant, release = chance.choice([None, "tenant-1"]), chance.choice([None, rows[0]["release"]])
-            period = {"since": datetime.fromtimestamp(since, UTC), "until": datetime.fromtimestamp(until, UTC)}
+            period = {
+                "since": datetime.fromtimestamp(since, UTC),
+                "until": datetime.fromtimestamp(until, UTC),
+            }
             stats = harness.client.for_tenant(tenant).stats
             total = stats.report(release=release, **period).total
             wanted = [
