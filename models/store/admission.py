@@ -48,45 +48,62 @@ def due_streams(tx: Transaction) -> list[Stream]:
     return [Stream.parse(stream) for (stream,) in tx.tuples(_DUE_STREAMS)]
 
 
-def share(wanting: Collection[Stream], in_play: Mapping[Stream, int], workers: Workers) -> dict[Stream, int]:
-    """How many more runs each stream may put in play. Streams compete only where they share a worker."""
+def share(
+    wanting: Collection[Stream], in_play: Mapping[Stream, int], workers: Workers, most: Mapping[Stream, int]
+) -> dict[Stream, int]:
+    """How many more runs each stream may put in play. Streams compete only where they share a worker.
+
+    `most` bounds the streams that wait for Gemini. They cannot fill their part, so the others divide it.
+    """
     playing, room = Counter(in_play), {}
-    for flow in sorted({stream.flow for stream in wanting}, key=lambda _: random.random()):
+    turns = {(stream.flow, stream in most) for stream in wanting}
+    for flow, slowed in sorted(turns, key=lambda turn: (not turn[1], random.random())):
         slots = sum(count for count, flows in workers if flow in flows)
         rivals = {rival for _, flows in workers if flow in flows for rival in flows}
-        live = [stream for stream in wanting if stream.lane == "live" and stream.flow in rivals]
-        for stream in live:
-            if stream.flow == flow:
-                window = max(SMALLEST_WINDOW, math.ceil(slots * LIVE_WINDOW / len(live)))
-                room[stream] = max(0, window - playing[stream])
-        room |= _share_batches(flow, slots, [s for s in wanting if s.flow in rivals], playing, rivals)
+        competing = [s for s in wanting if s.flow in rivals and (slowed or s not in most)]
+        ours = [s for s in competing if s.flow == flow and (s in most) == slowed]
+        live = sum(stream.lane == "live" for stream in competing)
+        for stream in ours:
+            if stream.lane == "live":
+                window = max(SMALLEST_WINDOW, math.ceil(slots * LIVE_WINDOW / live))
+                room[stream] = max(0, min(window - playing[stream], most.get(stream, window)))
+        room |= _share_batches(ours, competing, _batch_window(slots, playing, rivals), playing, most)
     return room
 
 
-def _share_batches(
-    flow: str, slots: int, wanting: list[Stream], playing: Counter[Stream], rivals: set[str]
-) -> dict[Stream, int]:
-    """Tenants share the window evenly, and each tenant's batches share its part."""
+def _batch_window(slots: int, playing: Counter[Stream], rivals: set[str]) -> tuple[int, int]:
+    """Its size, and how much of it is free."""
     lanes: Counter[str] = Counter()
     for stream, count in playing.items():
         lanes[stream.lane] += count * (stream.flow in rivals)
     # Headroom grows with live traffic, since a batch gives a slot back only when one of its runs ends.
-    window = max(1, int(slots * BATCH_LEAST), int(slots * BATCH_MOST) - 2 * lanes["live"])
-    free, room = window - lanes["batch"], {}
-    tenants = Counter(stream.tenant for stream in wanting if stream.lane == "batch")
-    ours = [stream for stream in wanting if stream.lane == "batch" and stream.flow == flow]
+    size = max(1, int(slots * BATCH_LEAST), int(slots * BATCH_MOST) - 2 * lanes["live"])
+    return size, size - lanes["batch"]
+
+
+def _share_batches(
+    ours: list[Stream],
+    competing: list[Stream],
+    window: tuple[int, int],
+    playing: Counter[Stream],
+    most: Mapping[Stream, int],
+) -> dict[Stream, int]:
+    """Tenants share the window evenly, and each tenant's batches share its part."""
+    (size, free), room = window, {}
+    tenants = Counter(stream.tenant for stream in competing if stream.lane == "batch")
+    ours = [stream for stream in ours if stream.lane == "batch"]
     # The fewest in play go first and ties are drawn, so each advances even with more batches than slots.
     for stream in sorted(ours, key=lambda s: (playing[s], random.random() * tenants[s.tenant])):
-        part = math.ceil(window / len(tenants) / tenants[stream.tenant])
-        room[stream] = max(0, min(free, part - playing[stream]))
+        part = math.ceil(size / len(tenants) / tenants[stream.tenant])
+        room[stream] = max(0, min(free, part - playing[stream], most.get(stream, part)))
         free -= room[stream]
         playing[stream] += room[stream]
     return room
 
 
-def _room(tx: Transaction, wanting: Collection[Stream]) -> dict[Stream, int]:
+def _room(tx: Transaction, wanting: Collection[Stream], most: Mapping[Stream, int]) -> dict[Stream, int]:
     workers = [(worker.slots, worker.releases) for worker in registry.workers(tx)]
-    return share(wanting, brakes.in_play(tx), workers)
+    return share(wanting, brakes.in_play(tx), workers, most)
 
 
 def room_for_new(tx: Transaction, stream: Stream) -> int:
@@ -94,11 +111,14 @@ def room_for_new(tx: Transaction, stream: Stream) -> int:
     waiting = f"SELECT 1 FROM stepward_work WHERE {_OLDEST} LIMIT 1"
     if stream.lane != "live" or tx.value(waiting, stream=str(stream)):
         return 0
-    return _room(tx, [stream]).get(stream, 0)
+    return _room(tx, [stream], {}).get(stream, 0)
 
 
-def admit(tx: Transaction, streams: Collection[Stream]) -> list[Wakeup]:
-    """Fill these streams' windows, oldest first. Publish the wake-ups after the commit."""
+def admit(tx: Transaction, streams: Collection[Stream], most: Mapping[Stream, int]) -> list[Wakeup]:
+    """Fill these streams' windows, oldest first. Publish the wake-ups after the commit.
+
+    `most` is the most to admit for each stream that Gemini is holding back.
+    """
     if not tx.try_lock(_DUTY):
         return []
     ids = {stream.batch_id for stream in streams if stream.batch_id}
@@ -110,7 +130,8 @@ def admit(tx: Transaction, streams: Collection[Stream]) -> list[Wakeup]:
     for stream in streams:
         if stream.lane == "batch":  # Live runs for its subject wait for a run that is writing.
             wakeups += _take(tx, stream, _WRITING, SMALLEST_WINDOW)
-    for stream, room in _room(tx, [stream for stream in streams if stream.batch_id not in held]).items():
+    wanting = [stream for stream in streams if stream.batch_id not in held]
+    for stream, room in _room(tx, wanting, most).items():
         batch = known.get(stream.batch_id)
         if stream.lane == "live":
             wakeups += _take(tx, stream, _OLDEST, room)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from stepward.models.runs import Status
 from stepward.models.steps import Cancelling, Ended
-from stepward.models.store import inbox
+from stepward.models.store import inbox, tallies
 from stepward.models.store.database import Row, Transaction
 from stepward.models.wakeups import Stream, Wakeup
 
@@ -72,6 +72,7 @@ def _end(tx: Transaction, chosen: str, **parameters: object) -> set[str]:
     if ids := [run_id for (run_id,) in rows]:
         ended = Ended(status=Status.CANCELLED, reason="cancelled", at=tx.now())
         tx.run("DELETE FROM stepward_work WHERE run_id = ANY(:ids)", ids=ids)
+        tallies.note_ended(tx, ids)
         tx.run(
             """UPDATE stepward_runs SET status = 'cancelled', reason = 'cancelled', ended_at = :at
             WHERE id = ANY(:ids)""",

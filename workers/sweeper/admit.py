@@ -12,7 +12,8 @@ def admit(engine: Engine) -> float:
         streams = [stream for stream in admission.due_streams(tx) if stream.flow in engine.flows]
     if not streams:
         return EVERY
+    most = engine.gateway.room(streams)
     with engine.database.write(by_index=True) as tx:
-        wakeups = admission.admit(tx, streams)
+        wakeups = admission.admit(tx, streams, most)
     engine.publish(wakeups)
     return WITH_BACKLOG if wakeups else 2 * WITH_BACKLOG
