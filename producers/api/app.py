@@ -8,7 +8,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from stepward.errors import DatabaseUnavailable
-from stepward.producers.api import access, operations, problems, releases, reviews, runs
+from stepward.producers.api import access, batches, operations, problems, releases, reviews, runs
 from stepward.producers.api.access_log import AccessLog
 from stepward.producers.async_client import AsyncClient
 from stepward.producers.client import Client
@@ -21,8 +21,8 @@ def create_router(client: Client | AsyncClient, authenticate: Callable[..., Any]
     """
     gate = access.gate(client.sync if isinstance(client, AsyncClient) else client, authenticate)
     router = APIRouter(dependencies=[gate])
-    for module in (runs, reviews, releases, operations):
-        router.include_router(module.router, prefix="/v1")
+    for module in (runs, reviews, batches, releases, operations):
+        router.include_router(module.router)
     router.include_router(operations.scrape)
     return router
 

@@ -21,7 +21,7 @@ Moment = Annotated[str | None, Query(description="A time, or an age such as 90m,
 
 router = new_router("operations")
 # Prometheus looks for this one at the root.
-scrape = new_router("operations")
+scrape = new_router("operations", prefix="")
 
 
 class FleetState(BaseModel):

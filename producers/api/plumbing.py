@@ -67,7 +67,7 @@ class _Request(Request):
         return self._body
 
     async def json(self) -> Any:
-        """FastAPI calls this only if the type is JSON. What is not valid stays bytes, which no model takes."""
+        """FastAPI calls this only for a JSON type. What is not valid stays bytes, which no model takes."""
         body = await self.body()
         if self.fault and self.fault.status_code == 413:
             return body
@@ -98,8 +98,9 @@ class _Route(APIRoute):
         return handler
 
 
-def new_router(tag: str) -> APIRouter:
+def new_router(tag: str, prefix: str = "/v1") -> APIRouter:
     return APIRouter(
+        prefix=prefix,
         tags=[tag],
         route_class=_Route,
         responses=problems.documented("4XX", "5XX"),

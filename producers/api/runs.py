@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
+from pydantic_core import PydanticCustomError
 
 from stepward import logs
 from stepward.errors import Conflict, DatabaseUnavailable, NotFound
@@ -49,6 +50,15 @@ class NewRun(Body):
     )
     follows: str | None = Field(default=None, description="The run that this one carries on from.")
 
+    @field_validator("deadline", mode="wrap")
+    @classmethod
+    def _one_fault(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """A union otherwise reports a field for each of its members."""
+        try:
+            return validate(value)
+        except ValidationError:
+            raise PydanticCustomError("deadline", "must be a time with a zone, or seconds from now") from None
+
 
 class CustomerReply(Body):
     text: str
@@ -56,6 +66,9 @@ class CustomerReply(Body):
 
 class Confirmation(Body):
     yes: bool
+    question: str | None = Field(
+        default=None, description="The text that the customer saw. 409 if the run has asked another since."
+    )
 
 
 class RunTrace(Trace):

@@ -1,4 +1,4 @@
-"""A real server on a thread, over the real engine. Each test has a tenant of its own, so they can share both."""
+"""A real server on a thread, over the real engine. Tests share both, each with a tenant of its own."""
 
 import threading
 import uuid

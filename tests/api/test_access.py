@@ -7,7 +7,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 from typer.testing import CliRunner
 
-from stepward import Conflict, InvalidInput, NotFound, cli
+from stepward import Conflict, InvalidInput, NotFound, Submission, cli
 from stepward.models.store import deliveries
 from stepward.producers import tokens
 from stepward.testing import Harness
@@ -17,8 +17,10 @@ from tests.support.shop import flow
 PUBLIC = {"/healthz", "/readyz", "/openapi.json"}
 # The roles besides admin.
 ACCESS = {
-    "producer": "submit_run cancel_run reply_to_run confirm_run",
-    "producer reviewer": "get_flow list_runs get_run get_trace follow_run",
+    "producer": """submit_run cancel_run reply_to_run confirm_run create_batch upload_batch pause_batch
+        resume_batch cancel_batch retry_batch""",
+    "producer reviewer": """get_flow list_runs get_run get_trace follow_run list_batches get_batch
+        get_batch_results diff_batches""",
     "reviewer": """list_reviews claim_next_review get_review claim_review release_review approve_review
         reject_review resolve_review send_back_review settle_review""",
     "reviewer monitor": "get_stats",
@@ -30,6 +32,8 @@ ROLES = {name: {*roles.split(), "admin"} for roles, names in ACCESS.items() for 
 FLEET_WIDE = {"get_fleet", "get_metrics", *ACCESS[""].split()[2:]}
 BODIES = {
     "submit_run": {"input": ticket()},
+    "create_batch": {"name": "theirs", "rows": [{"input": ticket(), "key": "1"}]},
+    "upload_batch": [ticket() | {"id": "1"}],
     "reply_to_run": {"text": "May"},
     "confirm_run": {"yes": True},
     "reject_review": {"reason": "No."},
@@ -45,13 +49,16 @@ class Names(dict):
         return "none"
 
 
-def walk(site, http, ids=(), **options):
+def walk(site, http, ids=(), params=None, **options):
     routes = [route for route in iter_route_contexts(site.app.routes) if route.path not in PUBLIC]
     assert {route.name for route in routes} == set(ROLES)
     for route in routes:
         for method in route.methods:
             body = {} if "content" in options else {"json": BODIES.get(route.name)}
-            yield route, http.request(method, route.path.format_map(Names(ids)), **body, **options)
+            query = {"name": "theirs"} if route.name == "upload_batch" else params or {}
+            query = query | {name: params[name] for name in {"tenant"} & set(params or ())}
+            path = route.path.format_map(Names(ids))
+            yield route, http.request(method, path, params=query, **body, **options)
 
 
 def test_every_route_needs_a_token(site, client):
@@ -82,6 +89,7 @@ def test_every_route_needs_its_role(site, sign_in, role):
 def theirs(site, client, tenant):
     """One of everything, in this test's tenant."""
     run = client.submit("shop", ticket("refund"), key="their-key", subject="their-subject")
+    batch = client.batches.create("shop", [Submission(ticket(), key="1")], name="theirs")
     site.work()
     row = {
         "id": f"msg_{tenant}",
@@ -101,15 +109,21 @@ def theirs(site, client, tenant):
         "run_id": run.id,
         "review_id": client.reviews.list()[0].id,
         "delivery_id": row["id"],
+        "batch_id": batch.id,
+        "other_id": batch.id,
     }
 
 
 def test_no_route_reaches_another_tenant(site, client, sign_in, tenant, theirs):
     def state():
-        return client.runs.list(), client.reviews.list(), client.deliveries.list()
+        return client.runs.list(), client.reviews.list(), client.deliveries.list(), client.batches.list()
 
     before, other = state(), sign_in("admin", "other")
-    for params in ({}, {"key": "their-key", "subject": "their-subject", "run_id": theirs["run_id"]}):
+    for params in (
+        {},
+        {"key": "their-key", "subject": "their-subject", "run_id": theirs["run_id"]},
+        {"batch_id": theirs["batch_id"]},
+    ):
         for route, response in walk(site, other, theirs, params=params):
             if route.name in FLEET_WIDE:
                 assert response.status_code == 403, route.name
@@ -118,7 +132,9 @@ def test_no_route_reaches_another_tenant(site, client, sign_in, tenant, theirs):
                 assert response.status_code == 404, route.name
             else:
                 assert response.is_success, route.name
-                assert not any(word in response.text for word in (tenant, theirs["run_id"])), route.name
+                assert not any(
+                    word in response.text for word in (tenant, theirs["run_id"], theirs["batch_id"])
+                ), route.name
     assert {response.status_code for _, response in walk(site, other, theirs, params={"tenant": tenant})} == {
         403
     }
@@ -129,7 +145,9 @@ def test_no_route_reaches_another_tenant(site, client, sign_in, tenant, theirs):
 
 def test_a_token_for_every_tenant_can_act_for_one(sign_in, tenant, theirs):
     http, only = sign_in("admin", None), {"tenant": tenant}
-    assert [run["id"] for run in http.get("/v1/runs", params=only).json()["items"]] == [theirs["run_id"]]
+    assert [run["id"] for run in http.get("/v1/runs", params=only | {"mode": "live"}).json()["items"]] == [
+        theirs["run_id"]
+    ]
     assert [http.post(RUNS, json={"input": ticket()}, params=p).json()["tenant"] for p in (only, {})] == [
         tenant,
         "default",
