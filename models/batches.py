@@ -13,7 +13,7 @@ Aspect = Literal["status", "route", "writes", "answer"]
 
 
 class Batch(Value):
-    """`counts` has the rows by status: a run's, or `rejected`, `duplicate` or `skipped`."""
+    """`counts` has the rows by status: a run's, or `rejected`, `duplicate`, `skipped` or `erased`."""
 
     id: str
     tenant: str

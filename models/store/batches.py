@@ -1,27 +1,36 @@
 """Batches and their rows."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from stepward.errors import NotFound
+from stepward.models.runs import Request
 from stepward.models.steps import Step, decode
+from stepward.models.store import inbox
 from stepward.models.store.database import Row, Transaction
 from stepward.models.store.dialect import where
 
 _NEW = ("id", "tenant", "flow", "mode", "name", "source", "release", "fields")
-_ROW = ("ident", "position", "number", "key", "digest", "run_id", "status", "note")
+_ROW = ("ident", "position", "number", "key", "subject", "digest", "run_id", "status", "note")
 _PUT = f"""
     INSERT INTO stepward_batch_rows (batch_id, reading, {", ".join(_ROW)})
     SELECT :id, :reading, {", ".join(_ROW)} FROM ROWS(:rows, ident text, position bigint, number bigint,
-        key text, digest text, run_id text, status text, note text) WHERE true
+        key text, subject text, digest text, run_id text, status text, note text) WHERE true
     ON CONFLICT (batch_id, ident) DO UPDATE
     SET {", ".join(f"{name} = excluded.{name}" for name in ("reading", *_ROW[1:]))}"""
 _CURRENT = "w.batch_id = :id AND w.reading = :reading"
-# A run that has been erased leaves its row without a status of its own.
+# A run that retention has removed leaves its row without a status of its own.
 _STATUS = "coalesce(r.status, w.status, 'erased')"
 _RESULT = f"""w.ident, w.position, w.number AS row, w.key, r.id AS run_id, {_STATUS} AS status, w.note,
     r.reason, r.message, r.output, r.route, r.release,
     coalesce(r.usd + (SELECT coalesce(sum(usd), 0) FROM stepward_runs c WHERE c.root_id = r.id), 0) AS usd"""
 _WITH_RUNS = "stepward_batch_rows w LEFT JOIN stepward_runs r ON r.id = w.run_id"
+
+
+class Known(NamedTuple):
+    run_id: str | None = None
+    digest: str | None = None
+    status: str | None = None
 
 
 def lock(tx: Transaction, source: str) -> None:
@@ -50,7 +59,9 @@ def search(tx: Transaction, limit: int, **filters: Any) -> list[Row]:
 
 
 def get(tx: Transaction, batch_id: str) -> Row:
-    return search(tx, 1, id=batch_id)[0]
+    if found := search(tx, 1, id=batch_id):
+        return found[0]
+    raise NotFound(f"The batch {batch_id} has been erased")
 
 
 def lock_free(tx: Transaction, ids: Collection[str]) -> dict[str, Row | None]:
@@ -64,14 +75,33 @@ def put_rows(tx: Transaction, batch: Row, rows: Sequence[Row]) -> None:
     tx.run(_PUT, id=batch["id"], reading=batch["reading"], rows=rows)
 
 
-def known(
-    tx: Transaction, batch_id: str, idents: Collection[str]
-) -> dict[str, tuple[str | None, str | None]]:
-    """The run and digest of each of these rows that the batch has ever had."""
-    sql = (
-        "SELECT ident, run_id, digest FROM stepward_batch_rows WHERE batch_id = :id AND ident = ANY(:idents)"
+def known(tx: Transaction, batch_id: str, idents: Collection[str]) -> dict[str, Known]:
+    """Each of these rows that the batch has ever had."""
+    rows = tx.tuples(
+        """SELECT ident, run_id, digest, status FROM stepward_batch_rows
+        WHERE batch_id = :id AND ident = ANY(:idents)""",
+        id=batch_id,
+        idents=idents,
     )
-    return {ident: (run_id, digest) for ident, run_id, digest in tx.tuples(sql, id=batch_id, idents=idents)}
+    return {ident: Known(*rest) for ident, *rest in rows}
+
+
+def move_to_tier(tx: Transaction, run_ids: Collection[str], tier: str | None) -> None:
+    """Only runs that have not started: a run's time is counted by its tier."""
+    sql = "SELECT id, request FROM stepward_runs WHERE id = ANY(:ids) AND status = 'queued' AND tokens = 0"
+    waiting = {id: Request.model_validate_json(text) for id, text in tx.tuples(sql, ids=run_ids)}
+    rows = [
+        {"id": id, "request": was.model_copy(update={"tier": tier}).model_dump_json(exclude_defaults=True)}
+        for id, was in waiting.items()
+        if was.tier != tier
+    ]
+    if rows:
+        inbox.lock(tx, [row["id"] for row in rows])
+        tx.run(
+            """UPDATE stepward_runs SET request = r.request FROM ROWS(:rows, id text, request text)
+            WHERE stepward_runs.id = r.id AND status = 'queued'""",
+            rows=rows,
+        )
 
 
 def has_rows(tx: Transaction, batch_id: str) -> bool:

@@ -3,9 +3,11 @@
 from collections.abc import Collection
 
 from stepward.models.encoding import first_id_at
+from stepward.models.store import batches
 from stepward.models.store.database import Transaction
 
-_BY_RUN = ("steps", "inbox", "work", "deliveries", "scores", "untallied")
+_BY_RUN = ("steps", "inbox", "work", "deliveries", "scores", "untallied", "batch_flights")
+_BATCH_ROWS_AT_ONCE = 2000
 _DUTY = 2
 
 
@@ -44,7 +46,10 @@ def roots_of(tx: Transaction, tenant: str, subject: str | None, before: str | No
 def tenants_with(tx: Transaction, subject: str) -> list[str]:
     rows = tx.tuples(
         """SELECT tenant FROM stepward_runs WHERE subject = :subject
-        UNION SELECT tenant FROM stepward_writes WHERE subject = :subject ORDER BY tenant""",
+        UNION SELECT tenant FROM stepward_writes WHERE subject = :subject
+        UNION SELECT tenant FROM stepward_batches
+            WHERE id IN (SELECT batch_id FROM stepward_batch_rows WHERE subject = :subject)
+        ORDER BY tenant""",
         subject=subject,
     )
     return [tenant for (tenant,) in rows]
@@ -58,7 +63,20 @@ def forget(tx: Transaction, tenant: str, subject: str | None) -> None:
         tenant=tenant,
         subject=subject,
     )
-    if subject is None:
+    its = "batch_id IN (SELECT id FROM stepward_batches WHERE tenant = :tenant)"
+    if subject is not None:
+        # The row's place stays, so that rows still add up and the same command does not bring it back.
+        tx.run(
+            f"""UPDATE stepward_batch_rows
+            SET status = 'erased', key = NULL, subject = NULL, digest = NULL, run_id = NULL, note = NULL
+            WHERE subject = :subject AND {its}
+            AND NOT EXISTS (SELECT 1 FROM stepward_runs r WHERE r.id = stepward_batch_rows.run_id)""",
+            tenant=tenant,
+            subject=subject,
+        )
+    else:
+        tx.run(f"DELETE FROM stepward_batch_rows WHERE {its}", tenant=tenant)
+        tx.run("DELETE FROM stepward_batches WHERE tenant = :tenant", tenant=tenant)
         tx.run("DELETE FROM stepward_tallies WHERE tenant = :tenant", tenant=tenant)
         tokens = tx.tuples("DELETE FROM stepward_tokens WHERE tenant = :tenant RETURNING id", tenant=tenant)
         tx.run("DELETE FROM stepward_sessions WHERE token_id = ANY(:ids)", ids=[id for (id,) in tokens])
@@ -83,6 +101,25 @@ def expired(tx: Transaction, age: float, after: str, limit: int) -> list[str]:
         limit=limit,
     )
     return [run_id for (run_id,) in rows]
+
+
+def expire_batch(tx: Transaction, age: float) -> bool:
+    """Remove some of an old batch whose runs have all gone. False when there is none."""
+    empty = "NOT EXISTS (SELECT 1 FROM stepward_runs r WHERE r.batch_id = stepward_batches.id)"
+    old = f"SELECT id, source FROM stepward_batches WHERE created_at < :now - :age AND {empty} LIMIT 1"
+    if not tx.try_lock(_DUTY) or not (batch := tx.one(old, age=age)):
+        return False
+    batches.lock(tx, batch["source"])
+    # From here on no command finds it, or goes on loading it.
+    disown = f"UPDATE stepward_batches SET source = '', stop = 'cancelled' WHERE id = :id AND {empty}"
+    if tx.run(disown, id=batch["id"]) and not tx.run(
+        """DELETE FROM stepward_batch_rows WHERE batch_id = :id
+        AND ident IN (SELECT ident FROM stepward_batch_rows WHERE batch_id = :id LIMIT :limit)""",
+        id=batch["id"],
+        limit=_BATCH_ROWS_AT_ONCE,
+    ):
+        tx.run("DELETE FROM stepward_batches WHERE id = :id", id=batch["id"])
+    return True
 
 
 def overwrite(tx: Transaction) -> None:

@@ -11,6 +11,7 @@ class Entry(NamedTuple):
     ident: str
     digest: str | None = None
     job: str | None = None
+    subject: str | None = None
     status: str | None = None
     note: str | None = None
 

@@ -45,9 +45,10 @@ class BatchRow(Table, table=True):
     position: int = count()
     number: int = count()
     key: str | None = words()
+    subject: str | None = words()  # So that erasure finds a row that has no run.
     digest: str | None = words()  # Of what its run was given.
     run_id: str | None = words()
-    status: str | None = words()  # Only without a run: rejected, duplicate or skipped.
+    status: str | None = words()  # Only without a run: rejected, duplicate, skipped or erased.
     note: str | None = words()  # Redacted, and with nothing quoted from the row.
 
 

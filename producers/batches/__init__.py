@@ -106,7 +106,7 @@ class Batches:
             with self._changing(batch["id"]) as (tx, batch):
                 if batch["stop"] != "cancelled":
                     batches.update(tx, batch["id"], tier="flex" if flex else None)
-                    loading.begin(tx, batch, f"{reading.content} {limit}", reading.preview.rows)
+                    loading.begin(tx, batch, f"{reading.content} {limit} {flex}", reading.preview.rows)
                     if max_usd not in (None, batch["max_usd"]):
                         caps.set_cap(tx, batch, max_usd)
                         if batch["stop"] == "capped":

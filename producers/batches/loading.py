@@ -18,6 +18,7 @@ from stepward.models.store.spool import Entry
 from stepward.producers.batches.reading import OnProgress, Reading
 
 PAGE = 1000
+_NEW = batches.Known()
 CHANGED = "the row has changed since its run, and a live batch runs a ticket once"
 
 
@@ -94,22 +95,23 @@ def _take_turn(tx: Transaction, batch: Row) -> None:
 def _load_page(
     tx: Transaction, batch: Row, page: list[Entry], jobs: dict[str, Job], position: int
 ) -> Counter[str]:
-    known = batches.known(tx, batch["id"], [each.ident for each in page if each.status in (None, "skipped")])
+    known = batches.known(tx, batch["id"], [each.ident for each in page if each.digest])
     stale = [
-        run_id
+        was.run_id
         for each in page
-        for run_id, digest in [known.get(each.ident, (None, None))]
-        if run_id and digest != each.digest
+        if (was := known.get(each.ident)) and was.run_id and was.digest != each.digest
     ]
     withdrawn = brakes.withdraw(tx, stale)
-    counts, rows, new = Counter(changed=len(stale), withdrawn=len(withdrawn)), [], []
+    counts, rows, new, kept = Counter(changed=len(stale), withdrawn=len(withdrawn)), [], [], []
     for position, entry in enumerate(page, position + 1):  # noqa: B020
         row: dict[str, Any] = entry._asdict() | {"position": position, "job": None}
-        run_id, digest = known.get(entry.ident, (None, None))
+        run_id, digest, status = known.get(entry.ident, _NEW)
         same = digest == entry.digest
-        if run_id and run_id not in withdrawn and (same or batch["mode"] == "live"):
+        if status == "erased":
+            row |= {"status": status, "key": None, "subject": None, "digest": None, "note": None}
+        elif run_id and run_id not in withdrawn and (same or batch["mode"] == "live"):
             row |= {"run_id": run_id, "digest": digest, "status": None, "note": None if same else CHANGED}
-            counts["kept"] += 1
+            kept.append(run_id)
         elif entry.status is None:
             new.append(jobs[entry.ident])
             row["run_id"] = new[-1].id
@@ -117,8 +119,10 @@ def _load_page(
     if new:
         runs.insert(tx, new, {})
         batches.update(tx, batch["id"], collected=False)
+    if kept:
+        batches.move_to_tier(tx, kept, batch["tier"])
     batches.put_rows(tx, batch, rows)
-    return counts + Counter(added=len(new))
+    return counts + Counter(added=len(new), kept=len(kept))
 
 
 def _job(batch: Row, entry: Entry, shared: Request) -> Job:

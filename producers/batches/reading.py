@@ -99,7 +99,7 @@ class Reader:
             dumps([job.input, job.subject, request | {"deadline": 0}]) if "deadline" in request else text
         )
         ident = _hash(f"key {job.key}" if job.key else f"input {dumps(job.input)}")
-        return Entry(number, job.key, ident, digest, text)
+        return Entry(number, job.key, ident, digest, text, job.subject)
 
     def _job(self, item: Item) -> Job:
         request: dict[str, Any] = {}

@@ -31,8 +31,8 @@ def retry(database: Database, batch: Row, status: str | None, reason: str | None
             if stop == "cancelled" and (count or batch["stop"] != "cancelled"):
                 raise Conflict(f"The batch {batch['id']} was cancelled during the retry")
             known = batches.known(tx, batch["id"], list(chosen))  # Another retry may have come first.
-            old = runs.jobs(tx, [run_id for ident, run_id in chosen.items() if known[ident][0] == run_id])
-            new = {ident: _again(old[run_id]) for ident, run_id in chosen.items() if run_id in old}
+            old = runs.jobs(tx, [id for ident, id in chosen.items() if known[ident].run_id == id])
+            new = {ident: _again(old[id], batch["tier"]) for ident, id in chosen.items() if id in old}
             runs.insert(tx, list(new.values()), {})
             batches.assign(tx, batch["id"], [(ident, job.id) for ident, job in new.items()])
             batches.update(tx, batch["id"], collected=False, **{"stop": None} if stop == "cancelled" else {})
@@ -40,6 +40,6 @@ def retry(database: Database, batch: Row, status: str | None, reason: str | None
     return count
 
 
-def _again(job: Job) -> Job:
-    request = job.request.model_copy(update={"origin": job.id, "deadline": None})
+def _again(job: Job, tier: str | None) -> Job:
+    request = job.request.model_copy(update={"origin": job.id, "deadline": None, "tier": tier})
     return job.model_copy(update={"id": new_id("run"), "request": request})
