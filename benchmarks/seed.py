@@ -7,8 +7,10 @@ be read, traced and counted, and a worker on `benchmarks.seed` carries on the op
 import argparse
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from pydantic import BaseModel, PositiveInt
 
@@ -18,6 +20,7 @@ from stepward.models.store import registry, tallies
 from stepward.models.store.database import Database
 from stepward.settings import Settings
 from stepward.testing import Harness, answer, call
+from stepward.workers.sweeper.tally import tally
 
 _AT_ONCE = 2000
 
@@ -51,6 +54,7 @@ flow = Flow(
     tools=[get_invoice, refund],
     version="v2",
 )
+_VERSIONS = (flow.replace(prompt="Help the customer.", version="v1"), flow)
 
 _DONE = answer(
     text="I have looked at your newest invoice: it is for two seats on the Team plan, and is paid."
@@ -82,7 +86,7 @@ class _Model:
 def _models() -> tuple[list[_Model], dict[str, dict[str, str]]]:
     """Real runs' rows, and each table's column types."""
     models = []
-    for version in (flow.replace(prompt="Help the customer.", version="v1"), flow):
+    for version in _VERSIONS:
         with Harness(version, [reply for _, replies, _, _ in _KINDS for reply in replies]) as harness:
             for message, _, action, weight in _KINDS:
                 run = harness.run({"account_id": "acct_1", "message": message})
@@ -107,36 +111,47 @@ def _models() -> tuple[list[_Model], dict[str, dict[str, str]]]:
     return models, types
 
 
-def seed(database: Database, runs: int, reviews: int = 0, *, days: float = 30, tenants: int = 1) -> None:
+def seed(where: str | Database, runs: int, reviews: int = 0, *, days: float = 30, tenants: int = 1) -> None:
     """Store `runs` ended runs and `reviews` runs in review, spread over the last `days`.
 
-    The first tenant is "default", and the others "tenant-1" and so on.
+    `where` is a database or its URL. The first tenant is "default", and the others "tenant-1" and so on.
     """
-    migrate(database)
-    (models, types), chance, now = _models(), random.Random(runs), time.time()
-    with database.write() as tx:
-        for version in (flow.replace(prompt="Help the customer.", version="v1"), flow):
-            registry.publish(tx, version.interface(), version.release(""))
+    (models, types), now = _models(), time.time()
     names = ["default", *(f"tenant-{n}" for n in range(1, tenants))]
-    for count, still_open in ((runs, False), (reviews, True)):
+
+    def store(count: int, still_open: bool, start: int) -> None:
+        chance = random.Random(f"{count} {still_open} {start}")
         kinds = [model for model in models if bool(model.rows["work"]) == still_open]
-        drawn = chance.choices(kinds, [model.weight for model in kinds], k=count)
-        for start in range(0, count, _AT_ONCE):
-            copies = {model.id: [] for model in kinds}
-            for n, model in enumerate(drawn[start : start + _AT_ONCE], start):
-                at = now - 60 - days * 86400 * (1 - n / count)
-                tail = f"{int(at * 1e6):013x}{chance.getrandbits(48):012x}"
-                took = min(chance.lognormvariate(5 if model.rows["reviews"] else 1.2, 0.6), now - at)
-                copies[model.id].append({"tail": tail, "at": at, "took": took, "whose": chance.choice(names)})
-            with database.write() as tx:
-                for model in kinds:
-                    _copy(tx, model, types, copies[model.id])
-                if not still_open:
-                    tallies.note_ended(tx, [f"run_{c['tail']}" for each in copies.values() for c in each])
-                    tallies.fold(tx, _AT_ONCE)
-    with database.read() as tx:
-        if tx.postgres:
-            tx.run("ANALYZE")
+        copies = {model.id: [] for model in kinds}
+        drawn = chance.choices(kinds, [model.weight for model in kinds], k=min(_AT_ONCE, count - start))
+        for n, model in enumerate(drawn, start):
+            at = now - 60 - days * 86400 * (1 - n / count)
+            tail = f"{int(at * 1e6):013x}{chance.getrandbits(48):012x}"
+            took = min(chance.lognormvariate(5 if model.rows["reviews"] else 1.2, 0.6), now - at)
+            copies[model.id].append({"tail": tail, "at": at, "took": took, "whose": chance.choice(names)})
+        with database.write(by_index=True) as tx:
+            if tx.postgres:
+                tx.run("SET LOCAL synchronous_commit = off")
+            for model in kinds:
+                _copy(tx, model, types, copies[model.id])
+            if not still_open:
+                tallies.note_ended(tx, [f"run_{c['tail']}" for each in copies.values() for c in each])
+        while tally(database):
+            pass
+
+    opened = closing(Database(where)) if isinstance(where, str) else nullcontext(where)
+    with opened as database, ThreadPoolExecutor(3 if database.postgres else 1) as pool:
+        migrate(database)
+        with database.write() as tx:
+            for version in _VERSIONS:
+                registry.publish(tx, version.interface(), version.release(""))
+        for count, still_open in ((runs, False), (reviews, True)):
+            list(pool.map(partial(store, count, still_open), range(0, count, _AT_ONCE)))
+        while tally(database):
+            pass
+        if database.postgres:
+            with database.read() as tx:
+                tx.run("ANALYZE")
 
 
 def _copy(tx, model: _Model, types: dict[str, dict[str, str]], copies: list[dict]) -> None:
@@ -177,4 +192,4 @@ if __name__ == "__main__":
     parser.add_argument("--reviews", type=int, default=1000)
     parser.add_argument("--days", type=float, default=30)
     parser.add_argument("--tenants", type=int, default=1)
-    seed(Database(Settings.load().database), **vars(parser.parse_args()))
+    seed(Settings.load().database, **vars(parser.parse_args()))
