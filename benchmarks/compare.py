@@ -17,8 +17,9 @@ from statistics import median
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import systems, trial
+from benchmarks import trial
 from benchmarks.flow import Json, Shape
+from benchmarks.systems import SYSTEMS
 from benchmarks.trial import SCENARIOS, Figures, Plan
 
 HEADINGS = {
@@ -101,13 +102,7 @@ def positive(text: str) -> int:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
     add = parser.add_argument
-    add(
-        "--systems",
-        nargs="+",
-        choices=systems.names(),
-        default=systems.names(),
-        help="ratios are the first's",
-    )
+    add("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS), help="ratios are the first's")
     add("--scenario", nargs="+", choices=SCENARIOS, default=["instant"])
     add("--flows", type=positive, help="in each round (default: the scenario's)")
     add("--rounds", type=positive, default=3)

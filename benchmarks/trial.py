@@ -135,6 +135,39 @@ def stand_in(seconds: float, steps: int) -> Iterator[str]:
         yield model.stdout.readline().strip()
 
 
+@contextmanager
+def running(
+    kind: type[System],
+    workers: int,
+    concurrency: int,
+    *,
+    model_seconds: float = 0,
+    shape: flow.Shape = flow.Shape(),  # noqa: B008
+    low_latency: bool = False,
+    prepare: Callable[[str], None] = lambda url: None,
+) -> Iterator[Trial]:
+    """A started system on servers of its own. `prepare` is given the empty database's URL first."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    with ExitStack() as stack:
+        database = stack.enter_context(Postgres(fsync=True))
+        broker = stack.enter_context(Redis()) if kind.needs_broker else None
+        setup = Setup(
+            database_url=database.create_database(),
+            broker_url=broker.url if broker else None,
+            model_url=stack.enter_context(stand_in(model_seconds, shape.steps)),
+            workers=workers,
+            concurrency=concurrency,
+            shape=shape,
+            low_latency=low_latency,
+        )
+        prepare(setup.database_url)
+        system = kind(setup)
+        stack.callback(system.stop)
+        system.start()
+        yield Trial(system, {"database": database.pid} | ({"broker": broker.pid} if broker else {}))
+
+
 def run(name: str, plan: Plan) -> Figures:
     """Call this in a fresh process: it becomes the system's producer, and its CPU time is counted."""
 
@@ -144,28 +177,17 @@ def run(name: str, plan: Plan) -> Figures:
 
     signal.signal(signal.SIGALRM, give_up)
     signal.alarm(plan.timeout)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
-
     scenario, kind = SCENARIOS[plan.scenario], systems.load(name)
     usual = -(-plan.flows // plan.workers) if scenario.all_at_once else kind.concurrency
-    with ExitStack() as stack:
-        database = stack.enter_context(Postgres(fsync=True))
-        broker = stack.enter_context(Redis()) if kind.needs_broker else None
-        setup = Setup(
-            database_url=database.create_database(),
-            broker_url=broker.url if broker else None,
-            model_url=stack.enter_context(stand_in(scenario.model_seconds, plan.shape.steps)),
-            workers=plan.workers,
-            concurrency=plan.concurrency or usual,
-            shape=plan.shape,
-            low_latency=scenario.low_latency,
-        )
-        system = kind(setup)
-        stack.callback(system.stop)
-        system.start()
+    with running(
+        kind,
+        plan.workers,
+        plan.concurrency or usual,
+        model_seconds=scenario.model_seconds,
+        shape=plan.shape,
+        low_latency=scenario.low_latency,
+    ) as trial:
         gc.freeze()
-        trial = Trial(system, {"database": database.pid} | ({"broker": broker.pid} if broker else {}))
         # Twice, with a pause: a worker that is slow to find its queue would otherwise start cold.
         for _ in range(2):
             trial.throughput(-(-plan.warm_up // 2))

@@ -50,6 +50,7 @@ class UserCode:
         future: asyncio.Future[T] = loop.create_future()
         context = contextvars.copy_context()
         job = _Job(time.monotonic() + timeout, self._loop)
+        timer: asyncio.TimerHandle
 
         def settle(result: Any, error: Exception | None) -> None:
             if not future.done():

@@ -3,12 +3,13 @@
 import argparse
 import sys
 
+from benchmarks import fairness
 from benchmarks.faults import timings
 from benchmarks.faults.site import Site
 from benchmarks.faults.storm import Storm
 from stepward.settings import Settings
 
-PARTS = ["storm", "timings"]
+PARTS = ["storm", "timings", "fairness"]
 
 
 def main() -> None:
@@ -32,6 +33,8 @@ def main() -> None:
     if "timings" in options.parts:
         for what, seconds in timings.measure():
             print(f"{seconds:6.1f} s  {what}")
+    if "fairness" in options.parts:
+        fairness.measure()
 
 
 main()

@@ -2,6 +2,8 @@
 
 import os
 import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 from benchmarks import flow
 from benchmarks.flow import Json
@@ -10,6 +12,8 @@ from stepward import Budget, Client, Contract, Flow, read
 from stepward.models.migrations import migrate
 from stepward.models.store import registry
 from stepward.producers.run import Run
+from tests.support.servers import free_port
+from tests.support.waiting import until
 
 TICKETS = Contract("tickets", input=flow.Ticket, output=flow.Reply)
 TRANSACTION_SIZE = 100
@@ -59,6 +63,26 @@ class Stepward(System):
     def run_one(self, ticket: Json) -> Json | None:
         output = self.client.submit(TICKETS, ticket).wait().output
         return output and output.model_dump()
+
+
+class Watched(Stepward):
+    """With Flower attached, which turns on an event for each step. Its CPU time counts as the workers'."""
+
+    def start(self) -> None:
+        super().start()
+        port = free_port()
+        self.spawn("-m", "stepward", "flower", f"--port={port}", env=self.env)
+
+        def sees_steps() -> bool:
+            self.run_one(flow.ticket(0))
+            with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as flower:
+                flower.request("GET", "/metrics")
+                lines = flower.getresponse().read().decode().splitlines()
+                counts = [line for line in lines if line.startswith("flower_events_total")]
+                return sum('type="task-succeeded"' in line for line in counts) >= 2 * self.setup.workers
+            return False
+
+        until(sees_steps, 90, "Flower to see every worker's steps")
 
 
 if "BENCHMARK_SETUP" in os.environ:  # In a worker.

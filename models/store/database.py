@@ -127,7 +127,7 @@ class Database:
             self._inherited.append(self._pool)  # Closing these would end the parent's sessions.
             self._open()
         while True:
-            connection = self._pool.connect()
+            connection: Any = self._pool.connect()
             if not self.postgres or not connection.driver_connection.hung_up():
                 return connection
             connection.invalidate()

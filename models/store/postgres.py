@@ -23,7 +23,8 @@ class Connection(psycopg.Connection[Any]):
 
     @classmethod
     def open(cls, url: URL) -> "Connection":
-        options = _DEFAULTS | url.translate_connect_args(username="user", database="dbname") | dict(url.query)
+        given = url.translate_connect_args(username="user", database="dbname")
+        options: dict[str, Any] = {**_DEFAULTS, **given, **url.query}
         connection = cls.connect(autocommit=True, **options)
         connection.options = options
         return connection

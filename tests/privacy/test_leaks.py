@@ -144,7 +144,7 @@ def test_tls_to_the_broker_checks_the_certificate_and_its_name(tmp_path):
     tls = ["--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
     with Redis("--tls-port", port, *tls):
         assert depth(f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={certificate}") == 0
-        with pytest.raises(BrokerUnavailable, match="self.signed"):
+        with pytest.raises(BrokerUnavailable, match=r"self.signed"):
             depth(f"rediss://127.0.0.1:{port}/0")
         with pytest.raises(BrokerUnavailable, match="mismatch"):
             depth(f"rediss://localhost:{port}/0?ssl_ca_certs={certificate}")
