@@ -1,7 +1,7 @@
 """`Client` for asyncio: the same verbs on a thread, and no logic of its own but waiting."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
@@ -31,7 +31,14 @@ class Threaded:
         if name.startswith("_"):
             raise AttributeError(name)
         method = getattr(self._sync, name)
-        return lambda *args, **options: asyncio.to_thread(method, *args, **options)
+        return lambda *args, **options: asyncio.to_thread(lambda: _for_a_loop(method(*args, **options)))
+
+
+def _for_a_loop(result: object) -> object:
+    """Nothing that is handed back may block the caller's loop later."""
+    if isinstance(result, Run):
+        return AsyncRun(result)
+    return list(result) if isinstance(result, Iterator) else result
 
 
 class AsyncRun(Threaded, Generic[OutputT]):

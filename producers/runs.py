@@ -43,6 +43,7 @@ class Runs:
         key: str | None = None,
         subject: str | None = None,
         batch_id: str | None = None,
+        text: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         before: str | None = None,
@@ -50,7 +51,7 @@ class Runs:
     ) -> Sequence[Outcome]:
         """Newest first. `applied=False` finds forced actions that did not happen.
 
-        `before` is the last id of the page before.
+        `text` is a run's id, key or subject, or words in its input. `before` is the last id of the page before.
         """
         if status is not None and status not in tuple(Status):
             raise InvalidInput("There is no such status", {"status": f"must be one of {', '.join(Status)}"})
@@ -64,7 +65,13 @@ class Runs:
             "release": release,
             "mode": mode,
         }
-        words |= {"key": key, "subject": subject, "batch_id": batch_id, "before": before}
+        words |= {
+            "key": key,
+            "subject": subject,
+            "batch_id": batch_id,
+            "before": before,
+            "text": text or None,
+        }
         filters = {name: plain(value and str(value)) for name, value in words.items()}
         times = {"since": since and since.timestamp(), "until": until and until.timestamp()}
         with self._backend.database.read() as tx:

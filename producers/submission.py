@@ -162,7 +162,9 @@ def _insert(
             runs.by_key(tx, [job for job in some if job.id not in stored]) if len(stored) < len(some) else {}
         )
         for job in some:
-            first = job if job.id in stored else repeats[job.id]
+            first = job if job.id in stored else repeats.get(job.id)
+            if first is None:
+                raise Conflict(f"The run with the key {job.key} was erased just now. Submit it again.")
             if not target.same(first.input, job.input):
                 raise Conflict(f"The key {job.key} belongs to the run {first.id}, which has other input")
             ids.append(first.id)

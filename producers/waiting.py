@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepward.errors import DatabaseUnavailable
+from stepward.errors import DatabaseUnavailable, NotFound
 from stepward.models.runs import Outcome
 from stepward.models.store import progress, runs
 from stepward.models.store.database import Database
@@ -108,13 +108,17 @@ class Poller:
         waiting = {each.run_id for each in due if each.seen is None}
         following = {each.run_id for each in due if each.seen is not None}
         with self._database.read() as tx:
-            settled = runs.outcomes(tx, waiting, settled=True) if waiting else {}
+            stopped = waiting and waiting - runs.under_way(tx, waiting)
+            outcomes = runs.outcomes(tx, stopped) if stopped else {}
             marks = progress.marks(tx, following) if following else {}
         found: dict[_Waiter, Any] = {}
         for each in due:
             if each.seen is None:
-                if each.run_id in settled:
-                    found[each] = settled[each.run_id]
+                if outcome := outcomes.get(each.run_id):
+                    if outcome.status.settled:  # It can have moved on between the two queries.
+                        found[each] = outcome
+                elif each.run_id in stopped:
+                    found[each] = NotFound(f"The run {each.run_id} has been erased")
             elif each.run_id not in marks or marks[each.run_id].is_past(each.seen):
                 found[each] = None
         return found

@@ -1,5 +1,6 @@
 """Storing runs, and reading them back."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -120,21 +121,29 @@ def outcome_of(row: Row) -> Outcome:
     return Outcome.model_validate(row | decoded)
 
 
-def outcomes(tx: Transaction, ids: Collection[str], *, settled: bool = False) -> dict[str, Outcome]:
-    """With `settled`, only those that have ended or need a person."""
-    only = "AND status NOT IN ('queued', 'running')" if settled else ""
-    rows = tx.all(f"SELECT {OUTCOME} FROM stepward_runs WHERE id = ANY(:ids) {only}", ids=ids)
+def outcomes(tx: Transaction, ids: Collection[str]) -> dict[str, Outcome]:
+    rows = tx.all(f"SELECT {OUTCOME} FROM stepward_runs WHERE id = ANY(:ids)", ids=ids)
     return {row["id"]: outcome_of(row) for row in rows}
+
+
+def under_way(tx: Transaction, ids: Collection[str]) -> set[str]:
+    """The others have ended, need a person, or are gone."""
+    sql = "SELECT id FROM stepward_runs WHERE id = ANY(:ids) AND status IN ('queued', 'running')"
+    return {id for (id,) in tx.tuples(sql, ids=ids)}
 
 
 _FILTERS = {
     name: f"{name} = :{name}"
     for name in "tenant flow status reason route applied release mode key subject batch_id root_id".split()  # noqa: SIM905
 } | {"before": "id < :before", "since": "created_at >= :since", "until": "created_at < :until"}
+_FILTERS["text"] = r"(:text IN (id, key, subject) OR lower(input) LIKE lower(:pattern) ESCAPE '\')"
 
 
 def search(tx: Transaction, limit: int, **filters: Any) -> list[Outcome]:
     """Newest first. `before` is the last id of the previous page."""
+    if text := filters.get("text"):
+        # The input is stored as JSON, so the text is spelt as JSON spells it.
+        filters["pattern"] = "%" + re.sub(r"[\\%_]", r"\\\g<0>", dumps(text)[1:-1]) + "%"
     sql = (
         f"SELECT {OUTCOME} FROM stepward_runs WHERE {where(_FILTERS, filters)} ORDER BY id DESC LIMIT :limit"
     )

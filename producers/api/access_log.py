@@ -1,4 +1,4 @@
-"""One line for each request, with the route's pattern and never the URL, which can hold a secret or a name."""
+"""A line for each request, with the route's pattern and never the URL, which can hold a secret or a name."""
 
 import logging
 import time

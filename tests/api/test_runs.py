@@ -161,6 +161,14 @@ def test_pages_cover_every_run_once(site, http, client):
     assert fields(http.get("/v1/runs?status=done&limit=501")) == ["status", "limit"]
 
 
+def test_search_takes_text_as_it_is(http, client):
+    messages = ['Is "50%" off_peak?', "Is 50 a offXpeak C:\\temp\nÉté?"]
+    a, b = (client.submit("shop", ticket() | {"message": m}, key=f"k{len(m)}").id for m in messages)
+    wanted = {"is ": [b, a], "50%": [a], "OFF_": [a], '"50': [a], "c:\\t": [b], "p\nÉté": [b], "\0": []}
+    for text, ids in (wanted | {a: [a], f"k{len(messages[1])}": [b], "": [b, a]}).items():
+        assert [run["id"] for run in http.get("/v1/runs", params={"text": text}).json()["items"]] == ids, text
+
+
 def test_reply_confirm_and_cancel(site, http):
     asked, confirming, doomed = (
         f"/v1/runs/{submit(http, kind).json()['id']}" for kind in ("ask", "confirm", "ask")
@@ -173,7 +181,8 @@ def test_reply_confirm_and_cancel(site, http):
             == 202
         )
     assert fields(http.post(f"{confirming}/confirm", json={"yes": "no"})) == ["yes"]
-    http.post(f"{confirming}/confirm", json={"yes": True})
+    assert fields(http.post(f"{confirming}/confirm", json={"yes": True, "question": "Credit 9?"}), 409) == []
+    http.post(f"{confirming}/confirm", json={"yes": True, "question": "Credit 5 cents?"})
     http.post(f"{doomed}/cancel")
     site.work()
     assert [http.get(run).json()["status"] for run in (asked, confirming, doomed)] == ["completed"] * 2 + [
