@@ -26,8 +26,11 @@ By = Annotated[str | None, typer.Option(help="Who is acting, for the record. Def
 
 JSON_HELP = "JSON, @FILE, or - for standard input."
 
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+# Terminal codes, line separators, changes of direction, lone surrogates, and the tags that hide text.
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
+)
 
 
 def connect(tenant: str | None = None) -> "Client":
@@ -63,7 +66,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 def text(value: object) -> str:
     """Fit for a terminal."""
-    shown = "" if value is None else str(value).replace("\r\n", "\n")
+    shown = "" if value is None else str(value).replace("\r\n", "\n").expandtabs(4)
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), shown)
 
 
@@ -74,15 +77,15 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
-    """The first column is an id or a name, and is never cut or wrapped."""
-    from rich.table import Table
+    """On a narrow screen the last columns get a second line, so put those that are often empty there."""
+    from stepward.cli import layout
 
-    table = Table(box=None, pad_edge=False)
-    for position, heading in enumerate(headings):
-        table.add_column(heading, no_wrap=not position, overflow="fold")
-    for row in rows:
-        table.add_row(*map(text, row))
-    console().print(table if table.row_count or not empty else empty)
+    cells = [[text(cell) for cell in row] for row in rows]
+    if empty and not cells:
+        return typer.echo(empty)
+    head, *body = layout.table([headings, *cells], layout.columns())
+    typer.secho("\n".join(head), bold=True)
+    return typer.echo("".join(f"{line}\n" for lines in body for line in lines), nl=False)
 
 
 def compact(value: Any) -> str:
@@ -95,16 +98,27 @@ def moment(at: datetime | None) -> str | None:
 
 def ago(at: datetime | None) -> str:
     seconds = max(0, (datetime.now(UTC) - at).total_seconds()) if at else 0
-    unit, size = next(each for each in _UNITS if seconds >= 2 * each[1] or each[1] == 1)
+    unit, size = next(each for each in UNITS.items() if seconds >= 2 * each[1] or each[1] == 1)
     return f"{seconds // size:.0f}{unit}"
+
+
+def not_applied(outcome: "Outcome") -> str:
+    """A forced action that has not happened is a misfire only once the run has stopped trying."""
+    trying = not outcome.status.settled or outcome.status == "awaiting_input"
+    return "not applied yet" if trying or outcome.reason == "approval_required" else "NOT APPLIED"
 
 
 def print_fields(fields: Iterable[tuple[str, object]], width: int = 11) -> None:
     """Skips empty values. A value's own lines are indented, so that none can pass for a field."""
+    from stepward.cli import layout
+
+    columns = layout.columns()
     for name, value in fields:
         if shown := text(value).rstrip():
-            label = typer.style(f"{text(name):<{width - 1}} ", bold=True)
-            typer.echo(label + shown.replace("\n", "\n" + " " * width))
+            label = f"{text(name):<{width - 1}} "
+            whole = re.fullmatch("[!-~]+", shown)  # A link or a token must stay in one piece.
+            lines = [shown] if whole else layout.wrap(shown, max(20, columns - len(label)))
+            typer.echo(typer.style(label, bold=True) + ("\n" + " " * width).join(lines))
 
 
 def print_outcome(outcome: "Outcome", as_json: bool = False) -> None:

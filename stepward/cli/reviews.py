@@ -71,13 +71,13 @@ def list_reviews(
             each.flow,
             each.queue,
             each.kind,
-            each.reason,
             ago(each.created_at),
+            each.reason,
             f"{each.action} by {each.decided_by}" if each.action else each.claimed_by,
         )
         for each in found
     ]
-    headings = ["Review", "Flow", "Queue", "Kind", "Reason", "Age", "Decision" if decided else "Claim"]
+    headings = ["Review", "Flow", "Queue", "Kind", "Age", "Reason", "Decision" if decided else "Claim"]
     print_table(headings, rows, empty="No decided reviews." if decided else "No open reviews.")
     if len(found) == limit:
         typer.echo(f"For more, add --after {found[-1].id}", err=True)
@@ -102,7 +102,7 @@ def show(review: ReviewId, tenant: Tenant = None, as_json: AsJson = False) -> No
         for call in trace.calls
     ]
     acts = [f"{moment(a.at)} {a.action} by {a.by} {compact(a.detail) if a.detail else ''}" for a in audit]
-    return print_fields(
+    print_fields(
         [
             ("Review", item.id),
             ("Run", f"{item.run_id} of {item.flow}, tenant {item.tenant}"),
@@ -117,9 +117,13 @@ def show(review: ReviewId, tenant: Tenant = None, as_json: AsJson = False) -> No
             ("Write", item.tool and f"{item.tool} {compact(item.arguments)}"),
             ("Draft", None if item.draft is None else compact(item.draft)),
             *(("Audit", act) for act in acts),
-            ("Answers", "\n".join(f"stepward reviews {_COMMANDS[each].format(item.id)}" for each in actions)),
         ]
     )
+    if actions:
+        typer.secho("\nAnswer with one of:", bold=True)
+    for each in actions:  # Not wrapped, so that each can be copied.
+        typer.echo(f"stepward reviews {_COMMANDS[each].format(item.id)}")
+    return None
 
 
 @app.command()

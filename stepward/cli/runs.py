@@ -1,32 +1,36 @@
 """Finding, reading and steering runs."""
 
-from datetime import UTC, datetime
-from typing import Annotated
+import re
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from stepward.cli import reruns
 from stepward.cli.common import (
+    UNITS,
     AsJson,
     By,
     Tenant,
     actor,
     ago,
     connect,
+    not_applied,
     print_json,
     print_outcome,
     print_table,
 )
 from stepward.errors import InvalidInput
 
+if TYPE_CHECKING:
+    from stepward.models.runs import Outcome
+
 app = typer.Typer(name="runs", help="Find, read and steer runs.", no_args_is_help=True)
 
 RunId = Annotated[str, typer.Argument(metavar="RUN")]
-_TIMES = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
 When = Annotated[
-    datetime | None, typer.Option(formats=_TIMES, metavar="TIME", help="As 2030-01-31[T09:30], in UTC.")
+    str | None, typer.Option(metavar="TIME", help="2030-01-31[T09:30] in UTC, or 30m, 2h, 7d ago.")
 ]
-_APPLIED = {True: " (applied)", False: " (NOT applied)", None: ""}
 
 
 @app.command("list")
@@ -40,7 +44,7 @@ def list_runs(
         typer.Option("--applied/--not-applied", help="Whether the route's forced action happened."),
     ] = None,
     release: str | None = None,
-    mode: Annotated[str | None, typer.Option(help="live, rehearsal or eval.")] = None,
+    mode: Literal["live", "rehearsal", "eval"] | None = None,
     key: str | None = None,
     subject: str | None = None,
     batch: str | None = None,
@@ -66,8 +70,8 @@ def list_runs(
             key=key,
             subject=subject,
             batch_id=batch,
-            since=since and since.replace(tzinfo=since.tzinfo or UTC),
-            until=until and until.replace(tzinfo=until.tzinfo or UTC),
+            since=_time(since),
+            until=_time(until),
             before=before,
             limit=limit,
         )
@@ -78,17 +82,37 @@ def list_runs(
             each.id,
             each.flow + ("" if each.mode == "live" else f" ({each.mode})"),
             each.status,
-            each.reason,
-            each.route and each.route + _APPLIED[each.applied],
             f"${each.usd:.4f}",
             ago(each.created_at),
+            _route(each),
+            each.reason,
         )
         for each in found
     ]
-    print_table(["Run", "Flow", "Status", "Reason", "Route", "Cost", "Age"], rows, empty="No runs.")
+    print_table(["Run", "Flow", "Status", "Cost", "Age", "Route", "Reason"], rows, empty="No runs.")
     if len(found) == limit:
         typer.echo(f"For older runs, add --before {found[-1].id}", err=True)
     return None
+
+
+def _route(run: "Outcome") -> str | None:
+    if run.applied is None:
+        return run.route
+    return f"{run.route} ({'applied' if run.applied else not_applied(run)})"
+
+
+def _time(given: str | None) -> datetime | None:
+    if given is None:
+        return None
+    try:
+        if match := re.fullmatch(r"(\d+)([smhd])", given):
+            return datetime.now(UTC) - timedelta(seconds=int(match[1]) * UNITS[match[2]])
+        at = datetime.fromisoformat(given)
+    except (ValueError, OverflowError):
+        raise InvalidInput(
+            f"{given!r} is not a time. Give one like 2030-01-31T09:30, or an age like 2h"
+        ) from None
+    return at.replace(tzinfo=at.tzinfo or UTC)
 
 
 @app.command()

@@ -1,22 +1,25 @@
 """A run's trace, for a terminal."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import typer
 
-from stepward.cli.common import compact, moment, print_fields, print_outcome
+from stepward.cli.common import compact, moment, not_applied, print_fields, print_outcome
 from stepward.models.steps import Called, Replied, Step
 from stepward.producers.traces import Routing, Trace
 
 Fields = Iterator[tuple[str, object]]
+
+_WORD = re.compile(r"[\w.-]+")
 
 
 def print_trace(trace: Trace, requests: Mapping[int, Any]) -> None:
     """`requests` has the bodies to show, by the position of their reply."""
     print_outcome(trace.outcome)
     if trace.routing:
-        print_fields(_routing(trace.routing))
+        print_fields(_routing(trace.routing, not_applied(trace.outcome)))
     print_fields(_summary(trace))
     if trace.steps:
         typer.echo()
@@ -26,9 +29,11 @@ def print_trace(trace: Trace, requests: Mapping[int, Any]) -> None:
         if position in requests:
             lines.insert(1, f"request: {compact(requests[position])}")
         print_fields([(label, "\n".join(lines))], width=24)
+    if trace.replies and not requests:
+        typer.echo("\n--requests adds the prompt and each body that was sent.", err=True)
 
 
-def _routing(routing: Routing) -> Fields:
+def _routing(routing: Routing, otherwise: str) -> Fields:
     route = routing.route
     if routing.confidence is not None:
         route += f", confidence {routing.confidence:.2f}"
@@ -37,7 +42,7 @@ def _routing(routing: Routing) -> Fields:
     if routing.fallback:
         route += f"; nothing forced ({routing.fallback})"
     if routing.applied is not None:
-        route += "; applied" if routing.applied else "; NOT APPLIED"
+        route += "; applied" if routing.applied else f"; {otherwise}"
     yield "Route", route
     yield "Phases", " -> ".join(" | ".join(phase) for phase in routing.phases)
     turns = []
@@ -116,6 +121,6 @@ def _reply(step: Replied) -> Iterator[str]:
 
 def _pairs(fields: Mapping[str, Any]) -> str:
     return " ".join(
-        f"{name}={value if isinstance(value, str) and value.isidentifier() else compact(value)}"
+        f"{name}={value if isinstance(value, str) and _WORD.fullmatch(value) else compact(value)}"
         for name, value in fields.items()
     )
