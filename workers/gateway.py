@@ -118,7 +118,7 @@ class Gateway:
                 return _PAST_DEADLINE
             return Outage("model_timeout", f"Gemini did not answer within {timeout:g} s.")
         except sdk.APIError as error:
-            if outage := classify(error.code, error.details):
+            if outage := classify(error.code, error.details, sdk.retry_after(error)):
                 return replace(outage, message=self._gemini.conceal(outage.message)[:600])
             return self._gemini.conceal(f"Gemini answered {error.code}: {error.message}")
         except sdk.TransportErrors as error:
@@ -144,7 +144,8 @@ class Gateway:
     ) -> dict[str, Any]:
         if isinstance(result, str):
             return {"fault": "invalid_request", "finish": "ERROR", "message": run.redact(result)}
-        fields = replies.interpret(result, forced=effect.mode == "ANY", continuing=bool(run.state.partial))
+        begun = run.state.partial.parts if run.state.partial else ()
+        fields = replies.interpret(result, forced=effect.mode == "ANY", begun=begun)
         billed = fields["output_tokens"] + fields["thought_tokens"]
         # An alias such as gemini-flash-latest has the price of the model that answered.
         priced = model if self._prices.of(model) else fields.get("model", model)

@@ -22,7 +22,7 @@ class Outage:
     pauses: bool = False  # No call with these credentials can succeed until something is mended.
 
 
-def classify(code: int, body: Any) -> Outage | None:
+def classify(code: int, body: Any, retry_after: str = "") -> Outage | None:
     """By status and typed details, never by digits in the message. None: the request is at fault."""
     error = body.get("error", body) if isinstance(body, dict) else {}
     error = error if isinstance(error, dict) else {}
@@ -44,9 +44,9 @@ def classify(code: int, body: Any) -> Outage | None:
     if code == 429 and any("PerDay" in quota for quota in quotas):
         return Outage("daily_quota", said, until_pacific_midnight(), pauses=True)
     if code == 429:
-        return Outage("rate_limited", said, _retry_delay(details))
+        return Outage("rate_limited", said, _retry_delay(details, retry_after))
     if code in (408, 409, 499) or not 400 <= code < 500:
-        return Outage("model_unavailable", said, _retry_delay(details))
+        return Outage("model_unavailable", said, _retry_delay(details, retry_after))
     return None
 
 
@@ -54,9 +54,10 @@ def _objects(value: Any) -> list[dict[str, Any]]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def _retry_delay(details: list[dict[str, Any]]) -> float | None:
-    for detail in details:
-        if delay := re.fullmatch(r"(\d+(\.\d+)?)s", str(detail.get("retryDelay"))):
+def _retry_delay(details: list[dict[str, Any]], header: str) -> float | None:
+    """Google gives it in the body, and gateways in front of it in a header."""
+    for given in (*(str(detail.get("retryDelay")) for detail in details), f"{header}s"):
+        if delay := re.fullmatch(r"(\d+(\.\d+)?)s", given):
             return min(float(delay[1]), LONGEST_DELAY) + 1  # It is rounded down.
     return None
 

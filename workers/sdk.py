@@ -74,6 +74,10 @@ class Gemini:
         await self._session.close()
 
 
+def retry_after(error: APIError) -> str:
+    return str(getattr(error.response, "headers", {}).get("Retry-After", ""))
+
+
 def _connect(
     base_url: str | None, session: aiohttp.ClientSession, options: dict[str, Any]
 ) -> _api_client.BaseApiClient:

@@ -1,5 +1,6 @@
 """What a generateContent response means. A 200 is not yet an answer: the finish reason comes first."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from stepward.controller.state import text_of
@@ -26,8 +27,11 @@ _FAULTS = {
 }
 
 
-def interpret(body: dict[str, Any], *, forced: bool, continuing: bool = False) -> dict[str, Any]:
-    """The fields of a `Replied` step. Usage is read whatever else is wrong, since it is billed."""
+def interpret(body: dict[str, Any], *, forced: bool, begun: Sequence[dict[str, Any]] = ()) -> dict[str, Any]:
+    """The fields of a `Replied` step. Usage is read whatever else is wrong, since it is billed.
+
+    `begun` holds the earlier parts of a reply that this one continues.
+    """
     usage = usage_of(body)
     fields: dict[str, Any] = {
         "input_tokens": _count(usage, "promptTokenCount") + _count(usage, "toolUsePromptTokenCount"),
@@ -36,7 +40,7 @@ def interpret(body: dict[str, Any], *, forced: bool, continuing: bool = False) -
         "thought_tokens": _count(usage, "thoughtsTokenCount"),
     }
     try:
-        return fields | _content(body, forced, continuing)
+        return fields | _content(body, forced, begun)
     except InvalidInput as error:
         return fields | {"fault": "malformed_reply", "message": str(error)}
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
@@ -57,7 +61,7 @@ def _text(value: object) -> str:
     return unicode(str(value))[:2000]
 
 
-def _content(body: dict[str, Any], forced: bool, continuing: bool) -> dict[str, Any]:
+def _content(body: dict[str, Any], forced: bool, begun: Sequence[dict[str, Any]]) -> dict[str, Any]:
     found = {"model": _text(body["modelVersion"])} if body.get("modelVersion") else {}
     if not body.get("candidates"):
         if reason := (body.get("promptFeedback") or {}).get("blockReason"):
@@ -68,8 +72,8 @@ def _content(body: dict[str, Any], forced: bool, continuing: bool) -> dict[str, 
     finish = _text(candidate.get("finishReason") or "STOP")
     parts = [part for part in (candidate.get("content") or {}).get("parts") or () if part.keys()]
     parts = clean(parts, "reply", limit=MAX_RESULT)
-    calls = [part["functionCall"] for part in parts if "functionCall" in part]
-    text = text_of(parts)
+    calls = [part["functionCall"] for part in (*begun, *parts) if "functionCall" in part]
+    text = text_of((*begun, *parts))
     fields: dict[str, Any] = found | {"finish": finish, "parts": parts}
     if not all(isinstance(call.get("name"), str) and call["name"] for call in calls):
         fields["fault"] = "malformed_reply"
@@ -79,6 +83,6 @@ def _content(body: dict[str, Any], forced: bool, continuing: bool) -> dict[str, 
         fields["fault"] = _FAULTS.get(finish, "unexpected_finish")
         why = _text(candidate.get("finishMessage") or "")
         fields["message"] = f"Gemini stopped with {finish}. {why}".strip()
-    elif not calls and not continuing and (forced or not text.strip()):
+    elif not calls and (forced or not text.strip()):
         fields["fault"] = "no_forced_call" if text.strip() else "empty_reply"
     return fields

@@ -148,7 +148,8 @@ class OfflineGemini:
             await asyncio.Event().wait()
         if turn.kind == "drop" and http.transport:
             http.transport.abort()
-        return web.Response(body=body, status=turn.status, content_type="application/json")
+        headers = {"Content-Type": "application/json", **turn.headers}
+        return web.Response(body=body, status=turn.status, headers=headers)
 
     def _accept(self, http: web.BaseRequest, content: bytes) -> Request:
         path = _PATH.fullmatch(http.path)
@@ -158,7 +159,7 @@ class OfflineGemini:
             )
         headers = {name.lower(): value for name, value in http.headers.items()}
         try:
-            request = Request(path["model"], json.loads(content), headers, vertex=bool(path["vertex"]))
+            request = Request(path["model"], json.loads(content), headers, bool(path["vertex"]), http.path)
             if self._record:
                 self.requests.append(request)
             check_headers(request)

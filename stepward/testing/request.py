@@ -50,6 +50,7 @@ class Request:
     body: Json
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     vertex: bool = False
+    path: str = ""
 
     @property
     def contents(self) -> list[Json]:

@@ -7,7 +7,7 @@ A script is a sequence of turns, played in order, or a function from a `Request`
 
 import json
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -46,6 +46,7 @@ class Turn:
     message: str | None = None
     status: int = 200
     body: Any = None
+    headers: Mapping[str, str] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     delay: float = 0.0
     gate: threading.Event | None = None
@@ -158,9 +159,9 @@ def hang() -> Turn:
     return Turn(kind="hang")
 
 
-def raw(body: Any, status: int = 200) -> Turn:
+def raw(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Turn:
     """Send this body: text and bytes as they are, anything else as JSON."""
-    return Turn(kind="raw", body=body, status=status)
+    return Turn(kind="raw", body=body, status=status, headers=headers or {})
 
 
 def conversation(*turns: Turn | Callable[[Request], Turn]) -> Callable[[Request], Turn]:

@@ -39,8 +39,8 @@ def test_workers_together_stay_within_the_limit_in_every_minute_and_use_most_of_
     workers = [Allowance("model", limit, workers=3) for _ in range(3)]
     with database.write() as tx:
         for second in range(400):
-            tx._clock_offset = second
-            for worker in chance.sample(workers, 3):
+            for turn, worker in enumerate(chance.sample(workers, 3)):
+                tx._clock_offset = second + turn / 3
                 queued = 0 if second < 100 else 1000  # Quiet at first, so that every store is full.
                 worker.stock += worker.draw(tx, worker.wanted(queued))[0]
                 if queued:
