@@ -3,14 +3,17 @@
 import builtins
 import difflib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from pydantic import ValidationError
+
 from stepward.errors import Conflict, InvalidInput, NotFound
 from stepward.flow import fit
 from stepward.models.encoding import label, plain
+from stepward.models.evals import EvalRecord
 from stepward.models.promotions import Change, Diff, Difference, Listed, Stranded, served
 from stepward.models.release import Release
 from stepward.models.store import evals, promotions, registry
@@ -80,6 +83,12 @@ class Releases:
             changes = promotions.history(tx, None if flow is None else known_flow(tx, flow))
         return changes[::-1]
 
+    def evals(self, flow: str, release: str | None = None) -> builtins.list[EvalRecord]:
+        """The release records, newest first."""
+        with self._backend.database.read() as tx:
+            id = None if release is None else find(tx, flow, release).id
+            return evals.records(tx, known_flow(tx, flow), id)
+
     def diff(self, flow: str, old: str | None = None, new: str | None = None) -> Diff:
         """`new` is by default the canary, or else the present release, and `old` the one before that."""
         with self._backend.database.read() as tx:
@@ -134,16 +143,23 @@ class Releases:
             change = Change(action="promote", release=release.id, overrode_eval=bool(failed), **signed)
             return promotions.record(tx, change)
 
-    def rollback(self, flow: str, *, by: str, note: str | None = None) -> Change:
-        """End the canary, or else go back to the release before the present one. It holds until `unpin`."""
+    def previous(self, flow: str) -> str | None:
+        """The release that `rollback` would go to now."""
+        with self._backend.database.read() as tx:
+            return _previous(tx, known_flow(tx, flow))
+
+    def rollback(self, flow: str, *, by: str, note: str | None = None, to: str | None = None) -> Change:
+        """End the canary, or else go back to the release before the present one. It holds until `unpin`.
+
+        With `to`, it raises Conflict unless it lands there, so that sending it twice goes back only once.
+        """
         with self._changing(flow, by, note) as (tx, signed):
-            order, pin = served(promotions.history(tx, flow)), promotions.pins(tx).get(flow)
-            if not (pin and pin.canary):
-                order.pop()
-            if not order:
+            if (back := _previous(tx, flow)) is None:
                 raise Conflict(f"{flow} has no earlier release to go back to")
-            _require_fit(tx, find(tx, flow, order[-1]))
-            return promotions.record(tx, Change(action="rollback", release=order[-1], **signed))
+            if to is not None and (wanted := find(tx, flow, to).id) != back:
+                raise Conflict(f"A rollback of {flow} would now go to {back}, not {wanted}. Nothing changed.")
+            _require_fit(tx, find(tx, flow, back))
+            return promotions.record(tx, Change(action="rollback", release=back, **signed))
 
     def unpin(self, flow: str, *, by: str, note: str | None = None) -> Change:
         """Let new runs get the release in the workers' code again."""
@@ -155,8 +171,7 @@ class Releases:
 
     def check(self, flows: Iterable["Flow[Any, Any]"], *, partial: bool = False) -> builtins.list[Stranded]:
         """What workers with these flows could not carry on. With `partial`, others keep the other flows."""
-        router = self._backend.settings.router_model
-        code = {member.name: member.release(router) for flow in flows for member in flow.family()}
+        code = {member.name: member for flow in flows for member in flow.family()}
         with self._backend.database.read() as tx:
             waiting = registry.open_runs(tx, self._backend.tenant)
             pinned = {(flow, id) for flow, pin in promotions.pins(tx).items() for id in pin.shares}
@@ -164,15 +179,17 @@ class Releases:
             stored = registry.releases_by_id(tx, [id for _, id in wanted if id])
         found = []
         for flow, id in wanted:
+            inputs = waiting.get((flow, id), {})
             if flow not in code:
-                reason = None if partial or (flow, id) not in waiting else "the flow is gone"
+                reason = "the flow is gone" if inputs and not partial else None
             else:
-                reason = fit.between(stored[id], code[flow]) if id and id in stored else None
+                reason = fit.misfit(stored[id], code[flow]) if id and id in stored else None
             if reason:
-                runs = tuple(waiting.get((flow, id), ()))
-                found.append(
-                    Stranded(flow=flow, release=id, reason=reason, runs=runs, pinned=(flow, id) in pinned)
-                )
+                held = (flow, id) in pinned
+                found.append(Stranded(flow=flow, release=id, reason=reason, runs=tuple(inputs), pinned=held))
+            elif flow in code:
+                for reason, runs in _invalid_inputs(code[flow], inputs).items():
+                    found.append(Stranded(flow=flow, release=id, reason=reason, runs=runs, pinned=False))
         return found
 
     def _require_fleet(self) -> None:
@@ -189,10 +206,10 @@ class Releases:
         signed = {"flow": flow, "by": label(by, "by"), "note": plain(note)}
         with self._backend.database.write() as tx:
             promotions.lock(tx, known_flow(tx, flow))
-            if not (in_code := registry.in_code(tx, flow)):
+            if not registry.in_code(tx, flow):
                 raise Conflict(f"No worker has published {flow} yet. Start one first.")
-            # The worker that started last may have been one with old code, and be gone by now.
-            promotions.deployed(tx, flow, next(iter(in_code)))
+            if release := registry.still_deployed(tx, flow):
+                promotions.deployed(tx, flow, release)
             yield tx, signed
 
 
@@ -218,6 +235,27 @@ def find(tx: Transaction, flow: str | None, name: str) -> Release:
     if len(found) > 1:
         raise Conflict(f"{name} could mean {' or '.join(each.id for each in found[:10])}. Give the id.")
     return found[0]
+
+
+def _previous(tx: Transaction, flow: str) -> str | None:
+    history, pin = promotions.history(tx, flow), promotions.pins(tx).get(flow)
+    if release := registry.still_deployed(tx, flow):
+        history.append(Change(flow=flow, action="deploy", release=release))
+    order = served(history)
+    return next(reversed(order if pin and pin.canary else order[:-1]), None)
+
+
+def _invalid_inputs(flow: "Flow[Any, Any]", inputs: dict[str, str]) -> dict[str, tuple[str, ...]]:
+    """Run ids, by what this code would find wrong with their input."""
+    found = defaultdict(list)
+    for run_id, stored in inputs.items():
+        try:
+            flow.contract.input_model.model_validate_json(stored)
+        except ValidationError as error:
+            first = error.errors()[0]  # Its message could quote a customer.
+            field = first["loc"][0] if first["loc"] else "the whole"
+            found[f"their input is no longer valid ({field}: {first['type']})"].append(run_id)
+    return {reason: tuple(ids) for reason, ids in found.items()}
 
 
 def _require_fit(tx: Transaction, release: Release) -> None:

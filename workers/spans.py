@@ -17,6 +17,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
@@ -82,7 +83,8 @@ class Spans:
     def _record(self, run: ActiveRun, checkpoint: Checkpoint) -> None:
         job = run.state.job
         self._ids.trace = _id(job.root_id, 16)
-        if not self._provider.sampler.should_sample(Context(), self._ids.trace, "").decision.is_sampled():
+        decision = self._provider.sampler.should_sample(Context(), self._ids.trace, "").decision
+        if decision is not Decision.RECORD_AND_SAMPLE:
             return
         stretch, began = _stretch(checkpoint.claim)
         for seq, step in enumerate(checkpoint.steps, checkpoint.seq):

@@ -101,19 +101,28 @@ def in_code(tx: Transaction, flow: str) -> dict[str, float]:
     return {id: 100 * slots / sum(shares.values()) for id, slots in shares.items()}
 
 
-def open_runs(tx: Transaction, tenant: str | None) -> dict[tuple[str, str | None], list[str]]:
-    """Their ids, by flow and by the release that they are on or have asked for."""
-    found = defaultdict(list)
+def still_deployed(tx: Transaction, flow: str) -> str | None:
+    """The worker that started last may have had old code, and be gone by now. This is what remains.
+
+    None while that worker may have yet to send its first heartbeat.
+    """
+    sql = f"SELECT 1 FROM stepward_flows WHERE name = :flow AND published_at < :now - {SILENCE}"
+    return next(iter(in_code(tx, flow))) if tx.value(sql, flow=flow) else None
+
+
+def open_runs(tx: Transaction, tenant: str | None) -> dict[tuple[str, str | None], dict[str, str]]:
+    """Their ids and inputs, by flow and by the release that they are on or have asked for."""
+    found = defaultdict[tuple[str, str | None], dict[str, str]](dict)
     # A run's row learns of its release only when its first step is over.
-    for id, flow, release_id, fallback in tx.tuples(
-        f"""SELECT r.id, r.flow, r.release, CASE WHEN r.release IS NULL THEN coalesce(
+    for id, input, flow, release_id, fallback in tx.tuples(
+        f"""SELECT r.id, r.input, r.flow, r.release, CASE WHEN r.release IS NULL THEN coalesce(
             (SELECT data FROM stepward_steps WHERE run_id = r.id AND seq = 0), r.request) END
         FROM stepward_work w CROSS JOIN stepward_runs r
         WHERE r.id = w.run_id AND {where({"tenant": "r.tenant = :tenant"}, {"tenant": tenant})}
         ORDER BY w.run_id""",
         tenant=tenant,
     ):
-        found[flow, release_id or loads(fallback).get("release")].append(id)
+        found[flow, release_id or loads(fallback).get("release")][id] = input
     return dict(found)
 
 
@@ -122,8 +131,9 @@ def beat(tx: Transaction, worker_id: str, slots: int, busy: int, releases: dict[
     tx.run(
         """INSERT INTO stepward_workers (id, slots, busy, releases, started_at, seen_at)
         VALUES (:id, :slots, :busy, :releases, :now, :now)
-        ON CONFLICT (id) DO UPDATE SET slots = excluded.slots, busy = excluded.busy, releases = excluded.releases,
-            seen_at = excluded.seen_at, started_at = CASE WHEN stepward_workers.releases = excluded.releases
+        ON CONFLICT (id) DO UPDATE SET slots = excluded.slots, busy = excluded.busy,
+            releases = excluded.releases, seen_at = excluded.seen_at,
+            started_at = CASE WHEN stepward_workers.releases = excluded.releases
                 THEN stepward_workers.started_at ELSE excluded.started_at END""",
         id=worker_id,
         slots=slots,

@@ -6,6 +6,7 @@ A run counts in the hour in which it was submitted.
 """
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -28,25 +29,36 @@ Key = tuple[str, str, int, str, str]  # Tenant, mode, hour, flow, release.
 
 _ESCALATION = "kind IN ('escalation', 'unknown_write', 'repeat_write')"
 _OF_RUN = "v.root_id = coalesce(s.root_id, s.id)"
+
+
+def _bin(seconds: str) -> str:
+    rounded = f"round(ln({seconds} * 1000) / {math.log(BIN_RATIO)})"
+    return f"CASE WHEN {seconds} > 0.001 THEN CAST({rounded} AS integer) WHEN {seconds} <= 0.001 THEN 0 END"
+
+
 _RUNS = f"""
     SELECT tenant, mode, hour, flow, release, status, reason, route, applied, tools, escalated,
-        CASE WHEN status <> 'cancelled' THEN seconds END,
-        count(*), sum(model_calls), sum(tool_calls), sum(tokens), sum(usd), min(id), max(id)
+        CASE WHEN status <> 'cancelled' THEN {_bin("seconds")} END,
+        count(*), sum(model_calls), sum(tool_calls), sum(tokens), sum(usd),
+        min(id), max(id), min(created_at), max(created_at)
     FROM (
         SELECT {{key}}, s.status, s.reason, s.route, s.applied, s.tools, s.model_calls, s.tool_calls,
-            s.tokens, s.usd, s.id, s.ended_at - s.created_at AS seconds,
-            (SELECT max(CASE WHEN v.run_id = s.id AND {_ESCALATION} THEN 1 ELSE 0 END)
-                FROM stepward_reviews v WHERE {_OF_RUN}) AS escalated
+            s.tokens, s.usd, s.id, s.created_at, s.ended_at - s.created_at AS seconds,
+            CASE WHEN s.status NOT IN ('queued', 'running') THEN (
+                SELECT max(CASE WHEN v.run_id = s.id AND {_ESCALATION} THEN 1 ELSE 0 END)
+                FROM stepward_reviews v WHERE {_OF_RUN}) END AS escalated
         FROM {{runs}}
     ) AS each_run GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12"""
 _REVIEWS = f"""
-    SELECT {{key}}, CASE WHEN {_ESCALATION} THEN v.reason END, v.action, v.edited,
-        v.decided_at - v.created_at, count(*), sum(v.created_at), min(v.created_at)
+    SELECT {{key}}, CASE WHEN {_ESCALATION} AND s.status NOT IN ('queued', 'running') THEN v.reason END,
+        v.action, v.edited, {_bin("(v.decided_at - v.created_at)")},
+        count(*), sum(v.created_at), min(v.created_at)
     FROM {{runs}} AND {_OF_RUN} AND v.run_id = s.id AND {FOR_REVIEWERS} GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9"""
 _FILTERS = {name: f"s.{name} = :{name}" for name in ("tenant", "mode", "flow", "release")} | {
     "since": "s.created_at >= :since",
     "until": "s.created_at < :until",
 }
+_BOUNDS = ("first_id", "last_id", "first_at", "last_at")
 _NOT_TALLIED = "(SELECT run_id FROM stepward_work UNION ALL SELECT run_id FROM stepward_untallied)"
 
 
@@ -55,19 +67,25 @@ class Tally:
     counts: Counts
     first_id: str
     last_id: str
+    first_at: float
+    last_at: float
+
+    @property
+    def bounds(self) -> tuple[str, str, float, float]:
+        return self.first_id, self.last_id, self.first_at, self.last_at
+
+    def widen(self, first_id: str, last_id: str, first_at: float, last_at: float) -> None:
+        self.first_id, self.last_id = min(self.first_id, first_id), max(self.last_id, last_id)
+        self.first_at, self.last_at = min(self.first_at, first_at), max(self.last_at, last_at)
 
     def add(self, other: "Tally") -> None:
         add(self.counts, other.counts)
-        self.first_id, self.last_id = min(self.first_id, other.first_id), max(self.last_id, other.last_id)
+        self.widen(*other.bounds)
 
 
 def add(counts: Counts, more: dict[str, float]) -> None:
     for name, value in more.items():
         counts[name] += value
-
-
-def _bin(seconds: float) -> int:
-    return round(math.log(max(seconds * 1000, 1), BIN_RATIO))
 
 
 def seconds_in(bin: int) -> float:
@@ -88,10 +106,10 @@ def _count(tx: Transaction, source: str, condition: str, hour: str, /, **values:
     found: dict[Key, Tally] = {}
     tools: defaultdict[tuple[Key, str], int] = defaultdict(int)
     for row in tx.tuples(_RUNS.format(key=key, runs=f"{source} WHERE {condition}"), **values):
-        status, reason, route, applied, used, escalated, seconds, n, *spent, first_id, last_id = row[5:]
+        status, reason, route, applied, used, escalated, took, n, *spent = row[5:-4]
         if (tally := found.get(row[:5])) is None:
-            tally = found[row[:5]] = Tally(defaultdict(int), first_id, last_id)
-        tally.first_id, tally.last_id = min(tally.first_id, first_id), max(tally.last_id, last_id)
+            tally = found[row[:5]] = Tally(defaultdict(int), *row[-4:])
+        tally.widen(*row[-4:])
         counts = tally.counts
         counts[f"status:{status}"] += n
         if route:
@@ -110,13 +128,13 @@ def _count(tx: Transaction, source: str, condition: str, hour: str, /, **values:
             counts["applied" if applied else "not_applied"] += n
         if status in ("failed", "blocked"):
             counts[f"failure:{reason}"] += n
-        elif status == "in_review" and seconds is not None:  # A rehearsal ends where it would have asked.
+        elif status == "in_review" and took is not None:  # A rehearsal ends where it would have asked.
             counts[f"escalation:{reason}"] += n
             counts["escalated"] += n
         if escalated:
             counts["escalated"] += n
-        elif escalated is None and seconds is not None:
-            counts[f"latency:{_bin(seconds)}"] += n
+        elif escalated is None and took is not None:
+            counts[f"latency:{took}"] += n
     for (of, used), n in tools.items():
         for name, (successes, failures) in loads(used).items():
             add(found[of].counts, {f"ok:{name}": successes * n, f"bad:{name}": failures * n})
@@ -131,7 +149,7 @@ def _count_reviews(
     escalation: str | None,
     action: str | None,
     edited: bool,
-    wait: float,
+    wait: int | None,
     n: int,
     opened_sum: float,
     opened_first: float,
@@ -143,7 +161,7 @@ def _count_reviews(
     elif action == "expire":
         counts["expired"] += n
     elif action != "withdraw":
-        add(counts, {f"wait:{_bin(wait)}": n, "edited": n * edited})
+        add(counts, {f"wait:{wait}": n, "edited": n * edited})
 
 
 def _hour(tx: Transaction, hours: int) -> str:
@@ -159,19 +177,26 @@ def fold(tx: Transaction, limit: int) -> int:
     """Move ended runs into the tallies, and return how many."""
     if not tx.try_lock(_FOLDING):
         return 0
-    taken = tx.tuples(
-        """DELETE FROM stepward_untallied
-        WHERE run_id IN (SELECT run_id FROM stepward_untallied ORDER BY run_id LIMIT :limit)
-        RETURNING run_id""",
-        limit=limit,
-    )
+    return _fold(tx, "IN (SELECT run_id FROM stepward_untallied ORDER BY run_id LIMIT :limit)", limit=limit)
+
+
+def before_removal(tx: Transaction, ids: Collection[str]) -> None:
+    """Whether a removed run still counts must not depend on how far the folding had got."""
+    if tx.value("SELECT 1 FROM stepward_untallied WHERE run_id = ANY(:ids) LIMIT 1", ids=ids):
+        while not tx.try_lock(_FOLDING):
+            time.sleep(0.01)
+        _fold(tx, "= ANY(:ids)", ids=ids)
+
+
+def _fold(tx: Transaction, which: str, /, **values: Any) -> int:
+    taken = tx.tuples(f"DELETE FROM stepward_untallied WHERE run_id {which} RETURNING run_id", **values)
     counted = _count(tx, "stepward_runs s", "s.id = ANY(:ids)", _hour(tx, 1), ids=[id for (id,) in taken])
     changed: dict[tuple[Any, ...], Tally] = {}
     for (tenant, mode, hour, flow, release), tally in counted.items():
         for whose in (tenant, ""):
             for hours in (1, 24):
                 key = (whose, mode, hours, hour - hour % hours, flow, release)
-                changed.setdefault(key, Tally(defaultdict(int), tally.first_id, tally.last_id)).add(tally)
+                changed.setdefault(key, Tally(defaultdict(int), *tally.bounds)).add(tally)
     if changed:
         _store(tx, changed)
     return len(taken)
@@ -181,20 +206,21 @@ def _store(tx: Transaction, changed: dict[tuple[Any, ...], Tally]) -> None:
     names = ("tenant", "mode", "hours", "hour", "flow", "release")
     key, typed = ", ".join(names), "tenant text, mode text, hours int, hour int, flow text, release text"
     rows = {each: dict(zip(names, each, strict=True)) for each in changed}
-    for *of, first_id, last_id, counts in tx.tuples(
-        f"""SELECT {key}, first_id, last_id, counts
+    for row in tx.tuples(
+        f"""SELECT {key}, counts, {", ".join(_BOUNDS)}
         FROM ROWS(:rows, {typed}) JOIN stepward_tallies USING ({key})""",
         rows=list(rows.values()),
     ):
-        changed[tuple(of)].add(Tally(loads(counts), first_id, last_id))
+        changed[row[:6]].add(Tally(loads(row[6]), *row[7:]))
     for each, tally in changed.items():
         counts = dumps({name: value for name, value in tally.counts.items() if value})
-        rows[each] |= {"first_id": tally.first_id, "last_id": tally.last_id, "counts": counts}
+        rows[each] |= dict(zip(_BOUNDS, tally.bounds, strict=True), counts=counts)
     tx.run(
-        f"""INSERT INTO stepward_tallies ({key}, first_id, last_id, counts)
-        SELECT * FROM ROWS(:rows, {typed}, first_id text, last_id text, counts text) WHERE true
-        ON CONFLICT ({key}) DO UPDATE
-        SET first_id = excluded.first_id, last_id = excluded.last_id, counts = excluded.counts""",
+        f"""INSERT INTO stepward_tallies ({key}, counts, {", ".join(_BOUNDS)})
+        SELECT * FROM ROWS(:rows, {typed}, counts text, first_id text, last_id text, first_at float8,
+            last_at float8)
+        WHERE true ON CONFLICT ({key}) DO UPDATE
+        SET {", ".join(f"{name} = excluded.{name}" for name in ("counts", *_BOUNDS))}""",
         rows=list(rows.values()),
     )
 
@@ -216,7 +242,7 @@ def read(
 ) -> list[tuple[int, str, str, dict[str, float]]]:
     """Counts by hour, flow and release. None of them reaches across a multiple of `hours`, which is 1 or 24.
 
-    Whole days and hours come from the tallies, and the rest from the runs themselves.
+    Only open runs, and those of a tally that the period cuts in two, are counted from their own rows.
     """
     begin, end = since or 0, 1e12 if until is None else until
     first, last = math.ceil(begin / HOUR), math.floor(end / HOUR)
@@ -239,11 +265,15 @@ def read(
         source = f"{_NOT_TALLIED} w CROSS JOIN stepward_runs s"
         counted = [_count(tx, source, f"s.id = w.run_id AND {only}", hour, **values)]
         for edge in {int(at // HOUR) for at in (since, until) if at and at % HOUR}:
-            sql = f"SELECT min(first_id) AS first_id, max(last_id) AS last_id {tallies}"
-            (ids,) = tx.all(sql, hours=1, first=edge, last=edge + 1, **stored)
+            sql = f"SELECT flow, release, counts, {', '.join(_BOUNDS)} {tallies}"
+            rows = tx.tuples(sql, hours=1, first=edge, last=edge + 1, **stored)
+            rows = [row for row in rows if row[-1] >= begin and row[-2] < end]
+            if all(begin <= row[-2] and row[-1] < end for row in rows):
+                found += [(edge, flow, release, loads(counts)) for flow, release, counts, *_ in rows]
+                continue
+            ids = {"first_id": min(row[3] for row in rows), "last_id": max(row[4] for row in rows)}
             condition = f"""s.id BETWEEN :first_id AND :last_id AND {only} AND {_hour(tx, 1)} = :edge
                 AND s.ended_at IS NOT NULL
                 AND NOT EXISTS (SELECT 1 FROM stepward_untallied u WHERE u.run_id = s.id)"""
-            if ids["first_id"]:
-                counted.append(_count(tx, "stepward_runs s", condition, hour, edge=edge, **ids, **values))
+            counted.append(_count(tx, "stepward_runs s", condition, hour, edge=edge, **ids, **values))
     return found + [(*key[2:], tally.counts) for each in counted for key, tally in each.items()]

@@ -51,4 +51,6 @@ class Tally(Table, table=True):
     # Where to find the runs, for a period that takes in only part of the hour.
     first_id: str = words()
     last_id: str = words()
+    first_at: float = real()
+    last_at: float = real()
     counts: str = words()

@@ -80,7 +80,7 @@ def _cells(n: "Numbers", whole: "Numbers") -> Iterator[tuple[str, str | None]]:
     yield "Forced, not applied", _share(n.not_applied, n.forced)
     for name in whole.tools:
         tool = n.tools.get(name)
-        yield f"Success of {name}", tool and f"{tool.success_rate:.1%} of {tool.calls:,}"
+        yield f"Success of {name}", f"{tool.success_rate:.1%} of {tool.calls:,}" if tool else None
     yield "Steps per run", _shown(n.steps_per_run, ".2f")
     yield "  model calls", _shown(n.model_calls_per_run, ".2f")
     yield "  tool calls", _shown(n.tool_calls_per_run, ".2f")

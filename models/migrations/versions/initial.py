@@ -376,6 +376,8 @@ def upgrade() -> None:
         sa.Column("release", sa.Text(), nullable=False),
         sa.Column("first_id", sa.Text(), nullable=False),
         sa.Column("last_id", sa.Text(), nullable=False),
+        sa.Column("first_at", sa.Double(), nullable=False),
+        sa.Column("last_at", sa.Double(), nullable=False),
         sa.Column("counts", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("tenant", "mode", "hours", "hour", "flow", "release"),
     )
