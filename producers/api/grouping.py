@@ -1,10 +1,10 @@
 """Requests that arrive together share one trip to the database."""
 
 import asyncio
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -24,45 +24,47 @@ class Grouped(Generic[T, R]):
 
     def __init__(self, work: Callable[[list[T]], Sequence[R | Exception]]) -> None:
         self._work = work
-        self._pending: deque[tuple[T, Future[R]]] = deque()
-        self._turn = threading.Lock()
         self._threads = ThreadPoolExecutor(_THREADS, "stepward-group")
+        # A router can be served by several loops.
+        self._pending: dict[asyncio.AbstractEventLoop, deque[tuple[T, asyncio.Future[R]]]] = {}
+        self._draining: set[asyncio.Task[None]] = set()
 
     async def __call__(self, item: T) -> R:
-        future: Future[R] = Future()
-        self._pending.append((item, future))
-        self._threads.submit(self._drain)
-        return await asyncio.wrap_future(future)
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[R] = loop.create_future()
+        if loop in self._pending:
+            self._pending[loop].append((item, future))
+        else:
+            self._pending[loop] = deque([(item, future)])
+            self._draining.add(task := loop.create_task(self._drain(loop)))
+            task.add_done_callback(self._draining.discard)
+        return await future
 
-    def _drain(self) -> None:
-        if not self._pending:
-            return
-        in_turn = self._turn.acquire(timeout=_PATIENCE)
+    async def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
+        pending = self._pending[loop]
         try:
-            if group := self._take():
-                self._do(group)
+            while pending:
+                items, futures = zip(
+                    *(pending.popleft() for _ in range(min(len(pending), _LARGEST))), strict=True
+                )
+                done = loop.run_in_executor(self._threads, self._do, list(items))
+                done.add_done_callback(partial(_settle, futures))
+                await asyncio.wait([done], timeout=_PATIENCE)
         finally:
-            if in_turn:
-                self._turn.release()
+            del self._pending[loop]
 
-    def _take(self) -> list[tuple[T, Future[R]]]:
-        group: list[tuple[T, Future[R]]] = []
-        while len(group) < _LARGEST:
-            try:
-                item, future = self._pending.popleft()
-            except IndexError:
-                break
-            if future.set_running_or_notify_cancel():
-                group.append((item, future))
-        return group
-
-    def _do(self, group: list[tuple[T, Future[R]]]) -> None:
+    def _do(self, items: list[T]) -> Sequence[R | Exception]:
         try:
-            results = self._work([item for item, _ in group])
+            return self._work(items)
         except Exception as error:
-            results = [error] * len(group)
-        for (_, future), result in zip(group, results, strict=True):
-            if isinstance(result, Exception):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
+            return [error] * len(items)
+
+
+def _settle(futures: Sequence[asyncio.Future[R]], done: asyncio.Future[Sequence[R | Exception]]) -> None:
+    for future, result in zip(futures, done.result(), strict=True):
+        if future.cancelled():
+            continue
+        if isinstance(result, Exception):
+            future.set_exception(result)
+        else:
+            future.set_result(result)
