@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from datetime import timedelta
 from functools import partial
 
 from benchmarks.seed import seed
@@ -48,6 +49,7 @@ def measure(url: str, broker: str, runs: int, options: argparse.Namespace) -> No
         for name, work in {
             "everything": report,
             "the last 24h, to the second": partial(report, since="24h"),
+            "the later half of the runs": partial(report, since=timedelta(days=options.days / 2)),
             "one tenant": client.for_tenant("default").stats.report,
             "24h by hour": partial(report, since="24h", every="hour"),
             "30d by day": partial(report, since="30d", every="day"),
@@ -59,7 +61,7 @@ def measure(url: str, broker: str, runs: int, options: argparse.Namespace) -> No
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs="+", default=[10_000, 100_000])
-    parser.add_argument("--days", type=float, default=30)
+    parser.add_argument("--days", type=float, default=30, help="Try 0.02 for a burst.")
     parser.add_argument("--tenants", type=int, default=5)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""A worse prompt goes out as a canary on real workers under load, shows in the numbers, and is rolled back."""
+"""A worse prompt goes out as a canary under load, shows in the numbers, and is rolled back."""
 
 import json
 import threading

@@ -6,19 +6,21 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
+from pydantic import BaseModel, PositiveInt, create_model
 
-from stepward import Approval, Budget, Contract, Flow, read
+from stepward import Approval, Budget, Contract, Flow, Route, read
 from stepward.errors import Conflict, InvalidInput, NotFound
+from stepward.flow import fit
 from stepward.flow.loading import by_name
 from stepward.models.evals import EvalRecord
 from stepward.models.promotions import Pin
 from stepward.models.runs import Job, Request
-from stepward.models.store import evals
+from stepward.models.store import evals, registry
 from stepward.producers import submission
 from stepward.testing import Harness, answer, call, conversation
 from stepward.workers.inline import InlineWorker
 from tests.support.docs import examples
-from tests.support.shop import DONE, TICKET, Reply, Ticket, refund_tool, shop
+from tests.support.shop import DONE, TICKET, Reply, Ticket, get_invoice, refund_tool, shop
 
 V1, V2, V3 = (shop(prompt=f"Prompt {n}.", version=f"v{n}") for n in (1, 2, 3))
 REFUND = conversation(call("get_invoice"), call("refund", cents=100), lambda r: answer(text=r.system))
@@ -214,6 +216,94 @@ def test_check_lists_what_a_deploy_would_strand(store, cli, monkeypatch):
         assert parked.id in shown and "pinned" in shown
 
 
+def test_check_lists_runs_whose_input_the_new_code_would_refuse():
+    class Stricter(Ticket):
+        locale: str
+
+    with Harness(refunding([]), REFUND) as harness:
+        client = harness.client
+        parked, queued = harness.run(TICKET), client.submit("shop", TICKET)
+        client.submit("shop", TICKET | {"locale": "de"})
+        stricter = Flow(
+            Contract("shop", input=Stricter, output=Reply),
+            prompt="Help.",
+            tools=[get_invoice, refund_tool([])],
+        )
+        found = client.releases.check([stricter])
+        assert {id for each in found for id in each.runs} == {parked.id, queued.id}
+        assert {each.reason for each in found} == {"their input is no longer valid (locale: missing)"}
+
+
+def test_a_release_that_cannot_meet_a_new_prerequisite_does_not_fit():
+    @read
+    def verify() -> bool:
+        """Verify the customer."""
+
+    refund, guarded = refund_tool([]), refund_tool([], after=[get_invoice, verify])
+    with Harness(shop(refund)) as harness:
+        harness.deploy(shop(verify, guarded))
+        with pytest.raises(Conflict, match="refund now comes after verify, which the release does not offer"):
+            harness.client.releases.rollback("shop", by="ada")
+    routed = shop(verify, refund, routes=[Route("back", "Money back", phases=[get_invoice, refund, verify])])
+    assert "its route back" in fit.misfit(routed.release(""), shop(verify, guarded))
+    assert fit.misfit(routed.release(""), routed) is None
+    assert fit.misfit(shop(verify, refund).release(""), shop(verify, guarded)) is None
+
+
+class Node(BaseModel):
+    below: "list[Node]"
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "misfit"),
+    [
+        (int, float, None),
+        (int, int | None, None),
+        (int, PositiveInt, None),
+        (Node, Node, None),
+        (Reply | Ticket | None, Ticket | Reply | None, None),
+        (float, int, "value has another type"),
+        (int | None, int, "value has another type"),
+        (list[str], list[int], "value has another type"),
+        (dict[str, str], dict[str, int], "value has another type"),
+        (Reply | None, Ticket | None, "account_id is new and required"),
+        (list[Ticket] | None, list[Reply] | None, "text is new and required"),
+    ],
+)
+def test_which_changes_of_type_fit(then, now, misfit):
+    old, new = (
+        Flow(Contract("shop", input=Ticket, output=create_model("Out", value=(kind, ...))), prompt="Help.")
+        for kind in (then, now)
+    )
+    assert fit.misfit(old.release(""), new) == (misfit and f"in the output, {misfit}")
+
+
+def test_a_rollback_that_is_sent_twice_goes_back_once():
+    with Harness(V1, echo) as harness:
+        releases = harness.client.releases
+        assert releases.previous("shop") is None
+        harness.deploy(V2)
+        harness.deploy(V3)
+        back = releases.previous("shop")
+        releases.rollback("shop", by="ada", to=back)
+        with pytest.raises(Conflict, match="Nothing changed"):
+            releases.rollback("shop", by="ada", to=back)
+        assert served(harness) == "v2"
+
+
+@pytest.mark.parametrize(("published", "later", "back"), [(V3, 0, "v2"), (V1, 60, "v1")])
+def test_rollback_beside_a_worker_that_is_just_starting_or_long_gone(published, later, back):
+    with Harness(V1) as harness:
+        harness.deploy(V2)
+        with harness.database.write() as tx:
+            registry.publish(tx, published.interface(), published.release(harness.settings.router_model))
+        harness.database.clock_offset += later
+        harness.work()
+        releases = harness.client.releases
+        assert releases.previous("shop") == releases.resolve("shop", back)
+        assert releases.rollback("shop", by="ada").release == releases.resolve("shop", back)
+
+
 def test_a_release_that_no_worker_fits_is_not_promoted():
     with Harness(refunding([]), [DONE]) as harness:
         harness.deploy(V2)
@@ -239,6 +329,7 @@ def test_a_failed_eval_needs_an_override(cli):
         )
         with harness.database.write() as tx:
             evals.add(tx, record)
+        assert (client.releases.evals("shop"), client.releases.evals("shop", "v1")) == ([record], [])
         with pytest.raises(Conflict, match="override"):
             client.releases.promote("shop", "v2", percent=1, by="ada")
         cli(client, "releases promote shop v2 --override-eval --by ada")
