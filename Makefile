@@ -2,7 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := $(PIP) -c constraints.txt -e
 
 .PHONY: demo test lint bench migration
 .NOTPARALLEL:
@@ -26,6 +27,7 @@ migration: $(VENV)/.dev
 	$(BIN)/python scripts/write_migration.py
 
 $(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into $(VENV), which takes a minute or so the first time."
 	$(INSTALL) .
 	@touch $@
 

@@ -25,6 +25,8 @@ services:
   postgres:
     image: postgres:17-alpine
     restart: unless-stopped
+    # Each Stepward process opens up to ten connections, and the default of 100 would stop at eight workers.
+    command: [postgres, -c, max_connections=400]
     shm_size: 256mb
     environment:
       POSTGRES_USER: stepward

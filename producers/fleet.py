@@ -1,6 +1,6 @@
 """The fleet's state, as values. None of them holds a secret or a customer's text."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC
 from typing import Literal
@@ -27,6 +27,15 @@ class Backlog(Value):
     running: int
     parked: int  # For a person, a child run or a retry.
     oldest_seconds: float  # The longest wait for a worker.
+
+
+class Stall(Value):
+    """Runs that will try again, because a model, a tool or a worker that fits them was not there."""
+
+    flow: str
+    source: str
+    reason: str
+    runs: int
 
 
 class Undelivered(Value):
@@ -72,6 +81,18 @@ class Fleet:
             found.append(Backlog(flow=flow, lane=lane, oldest_seconds=max(ages), **counts))
         return found
 
+    def stalled(self) -> Sequence[Stall]:
+        with self._backend.database.read() as tx:
+            found = fleet.stalled_runs(tx)
+        counts: Counter[tuple[str, str, str]] = Counter()
+        for (stream, source, reason), runs in found.items():
+            if self._backend.sees(stream.tenant):
+                counts[stream.flow, source, reason] += runs
+        return [
+            Stall(flow=flow, source=source, reason=reason, runs=runs)
+            for (flow, source, reason), runs in sorted(counts.items())
+        ]
+
     def paused(self) -> Sequence[Pause]:
         """The models that no worker is calling just now, and why."""
         with self._backend.database.read() as tx:
@@ -80,7 +101,10 @@ class Fleet:
     def undelivered(self) -> Sequence[Undelivered]:
         with self._backend.database.read() as tx:
             rows = fleet.failing_deliveries(tx, self._backend.tenant)
-        return [Undelivered(**dict(zip(Undelivered.model_fields, row, strict=True))) for row in rows]
+        return [
+            Undelivered(flow=flow, target=target, retrying=retrying, given_up=given_up)
+            for flow, target, retrying, given_up in rows
+        ]
 
     def health(self) -> Sequence[Check]:
         """An unreachable database or broker is a check that failed, not an exception."""
@@ -92,6 +116,7 @@ class Fleet:
                 self._broker(bool(workers)),
                 _workers(workers),
                 *_backlog(self.backlog(), workers),
+                *map(_stall, self.stalled()),
                 *_models(self.paused()),
                 *_deliveries(self.undelivered()),
             ]
@@ -137,6 +162,17 @@ def _backlog(backlog: Sequence[Backlog], workers: Sequence[Worker]) -> list[Chec
             slow = each.lane == "live" and each.oldest_seconds > SLOW_START
             checks.append(Check(name="backlog", level="warning" if slow else "ok", detail=detail))
     return checks or [Check(name="backlog", level="ok", detail="No open runs")]
+
+
+def _stall(stall: Stall) -> Check:
+    if stall.reason == "release_unfit":
+        detail = (
+            f"{stall.flow}: {stall.runs} on a release that a worker's code does not fit. "
+            "Start a worker with the older code, or see `stepward releases check`."
+        )
+    else:
+        detail = f"{stall.flow}: {stall.runs} waiting for {stall.source} ({stall.reason})"
+    return Check(name="retries", level="warning", detail=detail)
 
 
 def _models(paused: Sequence[Pause]) -> list[Check]:

@@ -1,5 +1,8 @@
 """How much work is open, and how much has gone wrong."""
 
+from collections import Counter
+
+from stepward.models.encoding import loads
 from stepward.models.store.database import Transaction
 from stepward.models.store.dialect import where
 from stepward.models.wakeups import Stream
@@ -18,6 +21,18 @@ def open_runs(tx: Transaction) -> list[tuple[Stream, int, int, int, float]]:
         (Stream.parse(stream), waiting, running, parked, age if waiting else 0)
         for stream, waiting, running, parked, age in tx.tuples(_OPEN)
     ]
+
+
+def stalled_runs(tx: Transaction) -> Counter[tuple[Stream, str, str]]:
+    """How many open runs last found something missing, by stream, what it was, and the reason."""
+    found: Counter[tuple[Stream, str, str]] = Counter()
+    for stream, data in tx.tuples(
+        """SELECT w.stream, s.data FROM stepward_work w CROSS JOIN stepward_steps s
+        WHERE s.run_id = w.run_id AND s.seq = w.seq - 1 AND s.kind = 'stalled'"""
+    ):
+        step = loads(data)
+        found[Stream.parse(stream), step["source"], step["reason"]] += 1
+    return found
 
 
 def failing_deliveries(tx: Transaction, tenant: str | None) -> list[tuple[str, str, int, int]]:

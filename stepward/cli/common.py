@@ -93,7 +93,7 @@ def compact(value: Any) -> str:
 
 
 def moment(at: datetime | None) -> str | None:
-    return at and f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if at else None
 
 
 def ago(at: datetime | None) -> str:
@@ -108,17 +108,20 @@ def not_applied(outcome: "Outcome") -> str:
     return "not applied yet" if trying or outcome.reason == "approval_required" else "NOT APPLIED"
 
 
-def print_fields(fields: Iterable[tuple[str, object]], width: int = 11) -> None:
-    """Skips empty values. A value's own lines are indented, so that none can pass for a field."""
+def print_fields(fields: Iterable[tuple[str, object]], width: int = 11, *, margin: int = 0) -> None:
+    """Skips empty values. A value's own lines are indented, so that none can pass for a field.
+
+    `margin` is how much the caller has already printed on the line.
+    """
     from stepward.cli import layout
 
-    columns = layout.columns()
+    columns = layout.columns() - margin
     for name, value in fields:
         if shown := text(value).rstrip():
             label = f"{text(name):<{width - 1}} "
             whole = re.fullmatch("[!-~]+", shown)  # A link or a token must stay in one piece.
             lines = [shown] if whole else layout.wrap(shown, max(20, columns - len(label)))
-            typer.echo(typer.style(label, bold=True) + ("\n" + " " * width).join(lines))
+            typer.echo(typer.style(label, bold=True) + ("\n" + " " * (margin + width)).join(lines))
 
 
 def print_outcome(outcome: "Outcome", as_json: bool = False) -> None:

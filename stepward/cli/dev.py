@@ -46,11 +46,13 @@ def dev(
             exits.callback(host.stop)
             host.keep_up()
 
-        port, flower_port = free_port(port), free_port(flower_port)
+        port = free_port(port)
+        flower_port = free_port(0 if flower_port == port else flower_port)
         base, flower = f"http://{LOOPBACK}:{port}", f"http://{LOOPBACK}:{flower_port}"
         processes = exits.enter_context(Processes({"STEPWARD_APP": module, "STEPWARD_FLOWER_URL": flower}))
         seen = sources(Path.cwd()) if reload else {}
         worker = processes.start_worker(client)
+        link = client.tokens.sign_in_link(base, "dev")  # Before `serve`, which would ask for a first token.
         servers = {
             processes.start("serve", "--port", str(port)): port,
             processes.start("flower", "--port", str(flower_port)): flower_port,
@@ -62,7 +64,7 @@ def dev(
                 ("Database", client.backend.database),
                 ("API", f"{base}/v1"),
                 ("Flower", flower),
-                ("Sign in", client.tokens.sign_in_link(base, "dev")),
+                ("Sign in", link),
             ]
         )
         typer.echo("Ctrl-C stops everything.")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepward.cli.common import AsJson, connect, print_json, text
-from stepward.errors import ConfigurationError
+from stepward.cli.common import AsJson, connect, print_fields, print_json
+from stepward.errors import ConfigurationError, StepwardError
 
 if TYPE_CHECKING:
     from stepward.producers.fleet import Check
@@ -34,7 +34,8 @@ def doctor(
     else:
         for each in checks:
             level = typer.style(f"{each.level:<8}", fg=_COLOURS[each.level])
-            typer.echo(f"{level}{each.name:<13}{' '.join(text(each.detail).split())}")
+            typer.echo(level, nl=False)
+            print_fields([(each.name, " ".join(each.detail.split()))], width=13, margin=8)
     raise typer.Exit(0 if healthy else 1)
 
 
@@ -53,8 +54,11 @@ def _local_worker() -> "Check":
     from stepward.producers.fleet import Check
 
     host = socket.gethostname()
-    with connect() as client:
-        count = sum(each.id.startswith(f"{host}:") for each in client.fleet.workers())
+    try:
+        with connect() as client:
+            count = sum(each.id.startswith(f"{host}:") for each in client.fleet.workers())
+    except StepwardError as error:
+        return Check(name="workers", level="fault", detail=str(error))
     return Check(name="workers", level="ok" if count else "fault", detail=f"{count} running on {host}")
 
 
