@@ -13,6 +13,7 @@ from stepward.errors import InvalidInput
 from stepward.flow.callbacks import name_of
 from stepward.flow.routes import Route
 from stepward.flow.signals import Escalate, Refuse, Unavailable
+from stepward.flow.tools import rehearsing
 from stepward.models.encoding import clean, faults
 from stepward.models.release import RouteSpec
 from stepward.models.reviews import Kind
@@ -66,8 +67,12 @@ class Guards:
     def require_permitted(self, run: ActiveRun, tool: str, key: str) -> None:
         """Ask again before a write or a handoff: a review can outlast the caller's permissions."""
         self.require_authorized(run, key)
-        routes = run.flow.offered_by[tool]
-        if routes and run.flow.specs[tool].writes and not any(self._allows(run, each) for each in routes):
+        self.require_route(run, tool)
+
+    def require_route(self, run: ActiveRun, tool: str) -> None:
+        """By today's routes, since an older release may offer the tool to everyone."""
+        routes = run.flow.restricted.get(tool)
+        if routes and not any(self._allows(run, each) for each in routes):
             raise Blocked(f"This caller may take no route that offers {tool}.")
 
     def _allows(self, run: ActiveRun, route: Route) -> bool:
@@ -79,6 +84,7 @@ class Guards:
         return True
 
     async def _guarded(self, run: ActiveRun, source: str, job: Callable[[], Step]) -> Step:
+        rehearsing.set(run.state.job.mode != "live")
         try:
             step = await self._user.run(job, GUARD_TIMEOUT)
         except Blocked as refusal:

@@ -2,14 +2,17 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from stepward.controller import writes
-from stepward.controller.state import Call
+from stepward.controller.state import Call, State
+from stepward.flow.flow import Flow
 from stepward.flow.signals import Escalate, Refuse, Unavailable
 from stepward.models.encoding import digest
 from stepward.models.steps import Doubted, Stalled, Step
-from stepward.models.store import leases, ledger
+from stepward.models.store import leases, ledger, runs
 from stepward.models.store.database import Database
 from stepward.workers.active import ActiveRun, LeaseLost
 from stepward.workers.guards import trace_of
@@ -22,11 +25,18 @@ _PATIENCE = (0.02, 0.05, 0.1, 0.2)
 
 
 class LivePerformer(Performer):
-    def __init__(self, user: UserCode, database: Database) -> None:
+    def __init__(
+        self, user: UserCode, database: Database, flows: Mapping[str, Flow[Any, Any]] | None = None
+    ) -> None:
         super().__init__(user)
+        self._flows = flows
         self._database = database
 
     async def prepare(self, run: ActiveRun, call: Call) -> list[Step]:
+        above = await asyncio.to_thread(self._above, run) if run.state.job.ancestors and self._flows else []
+        if above is None:
+            message = "This worker lacks a flow above this one, whose guards must allow the write."
+            return [run.stall(call.name, "guard_unavailable", message)]
         written_before: bool | None = False
         if run.state.job.subject or run.state.job.ticket:
             for pause in (0, *_PATIENCE):
@@ -48,8 +58,18 @@ class LivePerformer(Performer):
                 )
             ]
         return await self.cleared(
-            run, call, lambda _, cleared: [writes.clear(run.state, call, cleared, written_before)]
+            run, call, lambda _, cleared: [writes.clear(run.state, call, cleared, written_before)], above
         )
+
+    def _above(self, run: ActiveRun) -> list[ActiveRun] | None:
+        """The run's ancestors, for their guards. None if this worker does not have their code."""
+        ancestors = run.state.job.ancestors
+        with self._database.read() as tx:
+            stored = runs.conversations(tx, ancestors)
+        states = [State.of(stored[id]) for id in ancestors]
+        if any(state.job.flow not in self._flows for state in states):
+            return None
+        return [replace(run, flow=self._flows[state.job.flow], state=state) for state in states]
 
     def _take_turn(self, run: ActiveRun, call: Call) -> bool | None:
         """None if it is another run's turn, or else whether the ledger has this write for the ticket."""
@@ -65,11 +85,14 @@ class LivePerformer(Performer):
     async def write(self, run: ActiveRun, call: Call) -> list[Step]:
         started = time.monotonic()
         intent = call.intent
-        assert intent
+        rules = self.tool(run, call).rules
+        assert intent and rules
+        # Today's code may have taken back its promise about the key.
+        retry_until = (intent.retry_until or 0) if rules.idempotent_for else 0
 
         def in_time() -> None:
             run.lease.check()
-            if call.attempts > 1 and run.now() >= (intent.retry_until or 0):
+            if call.attempts > 1 and run.now() >= retry_until:
                 raise Overdue  # The provider has forgotten the key, so this would be a second write.
 
         def job() -> Any:

@@ -1,8 +1,9 @@
 """Performing tool calls without changing anything: a rehearsal. Only `LivePerformer` calls a write's body."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,10 +12,11 @@ from stepward.controller import writes
 from stepward.controller.calls import refusal, was_given
 from stepward.controller.state import Call
 from stepward.errors import DefinitionError, InvalidInput
+from stepward.flow.arguments import unordered
 from stepward.flow.context import Context
 from stepward.flow.handoffs import Handoff
 from stepward.flow.signals import Escalate, Refuse, Unavailable
-from stepward.flow.tools import Tool
+from stepward.flow.tools import Tool, rehearsing
 from stepward.models.encoding import MAX_RESULT, clean, faults, new_id
 from stepward.models.runs import Status
 from stepward.models.steps import Called, Delegated, Ended, Proposed, Stalled, Step
@@ -29,6 +31,10 @@ class _BadArguments(Exception):
     pass
 
 
+def _same(tool: Tool[..., Any] | Handoff, values: Arguments, arguments: Arguments) -> writes.Same:
+    return lambda stored: stored == arguments or tool.parameters.mean(stored, values)
+
+
 class Performer:
     def __init__(self, user: UserCode) -> None:
         self.user = user
@@ -38,6 +44,7 @@ class Performer:
         def job() -> list[Step]:
             started = time.monotonic()
             values, arguments = self.validate(run, call)
+            self.guards.require_route(run, call.name)
             self.check(run, call, values)
             output = self.stored(run, self.read_body(run, call, values))
             return [self.result(call, output, started, arguments=arguments)]
@@ -77,7 +84,8 @@ class Performer:
 
         def job() -> list[Step]:
             values, arguments = self.validate(run, call, to_store=True)
-            if run.flow.specs[call.name].writes and (repeat := writes.duplicate(run.state, call, arguments)):
+            same = _same(handoff, values, arguments)
+            if run.flow.specs[call.name].writes and (repeat := writes.duplicate(run.state, call, same)):
                 return [repeat]
             self.guards.require_permitted(run, call.name, writes.key(run.state, call))
             self.check(run, call, values)
@@ -87,19 +95,27 @@ class Performer:
         return await self.attempt(run, call, job)
 
     async def cleared(
-        self, run: ActiveRun, call: Call, then: Callable[[Arguments, writes.Clearance], list[Step]]
+        self,
+        run: ActiveRun,
+        call: Call,
+        then: Callable[[Arguments, writes.Clearance], list[Step]],
+        above: Sequence[ActiveRun] = (),
     ) -> list[Step]:
-        """Run a write's guards, and `then` if they all pass."""
+        """Run a write's guards, and `then` if they all pass. `above` are its ancestors, the root first."""
+        family = [*above, run]
         tool, ctx = self.tool(run, call), self.context(run, call)
 
         def job() -> list[Step]:
             assert tool.rules
             rules, callbacks = tool.rules, tool.rules.callbacks
             values, arguments = self.validate(run, call, to_store=True)
-            if declined := writes.declined(run.state, call, arguments):
+            same = _same(tool, values, arguments)
+            if declined := writes.declined(run.state, call, same):
                 return [declined]
-            if not rules.repeatable and (repeat := writes.duplicate(run.state, call, arguments)):
+            if not rules.repeatable and (repeat := writes.duplicate(run.state, call, same)):
                 return [repeat]
+            for parent, child in pairwise(family):
+                self.guards.require_permitted(parent, child.flow.name, ctx.idempotency_key)
             self.guards.require_permitted(run, call.name, ctx.idempotency_key)
             self.check(run, call, values)
             approval, when, confirm = rules.approval, callbacks.get("when"), callbacks.get("confirm")
@@ -112,6 +128,8 @@ class Performer:
             now = run.now()
             clearance = writes.Clearance(
                 arguments=arguments,
+                made_earlier=not rules.repeatable
+                and writes.among(family[0].state.written_earlier, call, same),
                 queue=approval.queue if approval else None,
                 needs_approval=needed,
                 approval_expires_at=approval.deadline(now) if approval else None,
@@ -150,7 +168,11 @@ class Performer:
             raise _BadArguments(InvalidInput("Invalid arguments", faults(error))) from None
         except InvalidInput as error:
             raise _BadArguments(error) from None
-        if to_store and arguments != call.arguments and tool.parameters.validate(arguments)[0] != values:
+        if not to_store or arguments == call.arguments:
+            return values, arguments
+        if call.granted and unordered(arguments) == unordered(call.arguments):
+            return values, call.arguments  # As a person saw them.
+        if not tool.parameters.mean(arguments, values):
             raise DefinitionError(
                 f"{call.name}: its arguments change when they are stored and validated again, so the call "
                 "would not be the one that was checked. Convert values in the body, not in their types."
@@ -171,6 +193,7 @@ class Performer:
     async def attempt(self, run: ActiveRun, call: Call, job: Callable[[], list[Step]]) -> list[Step]:
         """Run a job that changes nothing, so that any error means that nothing happened."""
         started = time.monotonic()
+        rehearsing.set(run.state.job.mode != "live")
         try:
             steps = await self.user.run(job, run.flow.tools[call.name].timeout)
         except LeaseLost:

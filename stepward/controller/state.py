@@ -125,7 +125,10 @@ class State:
         self.verdict: tuple[s.Asked, s.Decided] | None = None  # A reviewer's last word on the run.
         self.guided = False  # A reviewer has sent the run back.
         self.written: list[tuple[str, Any]] = []  # By this run and its relatives.
-        self.reviewed: set[str] = set()
+        self.written_earlier: list[tuple[str, Any]] = (
+            [*earlier.written_earlier, *earlier.written] if earlier else []
+        )
+        self.reviewed: set[str] = set(earlier.reviewed) if earlier else set()
         self.barred: dict[str, Turn | None] = {}  # Tools that a person turned down, and in which turn.
         self.proposals: list[s.Proposed] = []
         self.cancelling = False

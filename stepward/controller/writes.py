@@ -1,6 +1,6 @@
 """A write's way from proposal to known outcome."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,16 @@ from stepward.models.steps import Called, Doubted, Intent, Step
 
 ATTEMPTS = 4
 
+# Whether some stored arguments mean the same as those of the call in hand.
+Same = Callable[[Any], bool]
+
 
 @dataclass(frozen=True, slots=True)
 class Clearance:
     """What today's guards say about a call that passed them."""
 
     arguments: dict[str, Any]
+    made_earlier: bool  # An earlier turn of the conversation made this very write.
     queue: str | None  # Where the tool's approvals go, if it has any.
     needs_approval: bool
     approval_expires_at: float | None
@@ -32,26 +36,31 @@ def key(state: State, call: Call) -> str:
     return f"{state.job.id}-{call.index}"
 
 
-def duplicate(state: State, call: Call, arguments: dict[str, Any]) -> Called | None:
-    if (call.name, arguments) in state.written or any(c.succeeded for c in _twins(state, call, arguments)):
+def among(written: Iterable[tuple[str, Any]], call: Call, same: Same) -> bool:
+    return any(tool == call.name and same(arguments) for tool, arguments in written)
+
+
+def duplicate(state: State, call: Call, same: Same) -> Called | None:
+    if among(state.written, call, same) or _twin((c for c in state.calls if c.succeeded), call, same):
         message = "This write has been applied already in this run."
         return refusal(call, "duplicate_write", message, retryable=False)
     return None
 
 
-def declined(state: State, call: Call, arguments: dict[str, Any]) -> Called | None:
+def declined(state: State, call: Call, same: Same) -> Called | None:
     """The calls of one turn get a review each, but nobody is asked twice about the same one."""
-    if any(twin.error == "rejected" for twin in _twins(state, call, arguments)):
+    if _twin((each for each in call.turn.calls if each.error == "rejected"), call, same):
         return refusal(call, "rejected", "A person has declined this call. That is final.", retryable=False)
     return None
 
 
-def _twins(state: State, call: Call, arguments: dict[str, Any]) -> Iterator[Call]:
-    """A call that a reviewer edited counts in the form that the model proposed, too."""
-    for other in state.calls:
-        as_proposed = not call.edited and call.proposed == other.proposed
-        if other.name == call.name and (arguments == other.arguments or as_proposed):
-            yield other
+def _twin(others: Iterable[Call], call: Call, same: Same) -> bool:
+    """A call counts in the form that the model proposed too, before a reviewer's edit or a default."""
+    for other in (each for each in others if each.name == call.name):
+        as_proposed = call.proposed == other.proposed or (other.edited and same(other.proposed))
+        if same(other.arguments) or (as_proposed and not call.edited):
+            return True
+    return False
 
 
 def clear(state: State, call: Call, cleared: Clearance, written_before: bool) -> Step:
@@ -59,7 +68,7 @@ def clear(state: State, call: Call, cleared: Clearance, written_before: bool) ->
     about: dict[str, Any] = {"call": call.index, "tool": call.name, "arguments": cleared.arguments}
     queue = {"queue": cleared.queue} if cleared.queue else {}
     granted = call.grants(cleared.arguments)
-    if written_before and Kind.REPEAT_WRITE not in granted:
+    if (written_before or cleared.made_earlier) and Kind.REPEAT_WRITE not in granted:
         message = f"An earlier run has called {call.name} for this ticket. Should it run again?"
         return ask(state, Kind.REPEAT_WRITE, "repeat_write", message, **about, **queue)
     # Once a reviewer has had a say on a tool, the model cannot slip under the threshold with a smaller call.

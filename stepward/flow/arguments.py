@@ -5,7 +5,15 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field, PydanticUserError, ValidationInfo, create_model
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    PydanticUserError,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+)
 
 from stepward.errors import DefinitionError, InvalidInput
 from stepward.models.encoding import dumps
@@ -81,6 +89,20 @@ class Parameters:
             for name, field in zip(self.names, self.model.model_fields, strict=True)
         }
         return values, parsed.model_dump(mode="json", by_alias=True, round_trip=True)
+
+    def mean(self, stored: Any, values: dict[str, Any]) -> bool:
+        """Whether stored arguments are these values, however they are spelt: "5.0" is "5.00" to a Decimal."""
+        try:
+            return self.validate(stored)[0] == values
+        except (InvalidInput, ValidationError):
+            return False
+
+
+def unordered(value: Any) -> Any:
+    """JSON with its lists sorted. Each process writes a set in an order of its own."""
+    if isinstance(value, dict):
+        return {name: unordered(inner) for name, inner in value.items()}
+    return sorted(map(unordered, value), key=dumps) if isinstance(value, list) else value
 
 
 def _exact(value: Any, path: str) -> Any:

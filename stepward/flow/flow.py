@@ -85,13 +85,14 @@ class Flow(Generic[InputT, OutputT]):
             raise DefinitionError(f"{self.name}: routes= takes a list of Route objects")
         self.routes: dict[str, Route] = self._by_name("routes", iter(routes))
         self._route_specs = tuple(route.spec(self.specs) for route in routes)
-        self.offered_by: dict[str, list[Route]] = {name: [] for name in self.tools}
-        for route in routes:
-            for name in set(names_in([route.tools, route.phases])):
-                self.offered_by[name].append(route)
+        # The tools that not every caller may use, with the routes that offer each.
+        self.restricted: dict[str, list[Route]] = {}
         for name, spec in self.specs.items():
-            if routes and spec.writes and not self.offered_by[name]:
+            offering = [route for route in routes if name in names_in([route.tools, route.phases])]
+            if routes and spec.writes and not offering:
                 raise DefinitionError(f"{self.name}: no route offers {name}, so it could never run")
+            if offering and all(route.allow for route in offering):
+                self.restricted[name] = offering
 
     def __repr__(self) -> str:
         return f"<Flow {self.name}>"

@@ -3,6 +3,7 @@
 import inspect
 import string
 from collections.abc import Callable, Coroutine, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import update_wrapper
@@ -24,6 +25,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Function = Callable[..., Any]
 Duration = float | timedelta
+
+# True while authors' code runs for a run that is not live.
+rehearsing: ContextVar[bool] = ContextVar("rehearsing", default=False)
 
 
 class Named(Protocol):
@@ -112,7 +116,7 @@ class Tool(Generic[P, R]):
             raise DefinitionError(f"{function.name} is a tool already. Use one of @read and @write, once.")
         if not inspect.isroutine(function):
             raise DefinitionError(f"A tool must be a function or a method, not a {type(function).__name__}")
-        self.name = name_of(function)
+        self.name: str = name_of(function)
         check_tool_name(self.name)
         doc = docstring_parser.parse(inspect.getdoc(function) or "")
         self.description = (doc.description or "").strip()
@@ -137,6 +141,8 @@ class Tool(Generic[P, R]):
         update_wrapper(self, function, updated=())
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
+        if self.rules and rehearsing.get():
+            raise RuntimeError(f"{self.name} is a write, and this run is not live")
         return self.body.function(*args, **kwargs)
 
     def __repr__(self) -> str:
