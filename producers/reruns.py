@@ -34,6 +34,9 @@ def fork(backend: Backend, run_id: str, at: int, release: str | None, live: bool
         raise InvalidInput("Another release starts from the input: one release's steps do not fit another")
     if live and job.mode == "eval":
         raise Conflict(f"The run {job.id} is an eval's, and its input is test data")
+    # Every check of a live rerun is about the run that it repeats, and a rehearsal between would hide that.
+    if live and job.mode == "rehearsal" and job.request.origin:
+        raise Conflict(f"The run {job.id} only rehearses {job.request.origin}. Fork that one instead.")
     if live and at and job.mode != "live":
         raise Conflict("A rehearsal's writes did not happen, so a live fork of it starts from the input")
     chosen = trace.outcome.release if release is None else Releases(backend).resolve(job.flow, release)
@@ -71,13 +74,13 @@ def _start(
         update={"origin": old.id, "release": release}
         | dict.fromkeys(("deadline", "lineage", "tier", "traceparent", "request_id"))
     )
-    # Without a ticket there is no ledger, so a run that had no key lends its id to all of its reruns.
-    ticket = old.ticket or old.root_id
+    # Without a ticket there is no ledger, so a run that had no key lends its id to its live reruns.
+    ticket = old.ticket or (old.root_id if live else None)
     fresh = {"id": new_id("run"), "key": None, "batch_id": None, "ticket": ticket}
     job = old.model_copy(update=fresh | {"mode": mode, "request": request})
     with backend.database.write(by_index=True) as tx:
         backend.job(tx, old.id)  # It may have been erased meanwhile.
-        if old.mode == "live" and not old.ticket and live:
+        if ticket and not old.ticket:
             _enter_writes(tx, old, ticket)
         _, wakeups = runs.insert(tx, [job], backend.take_room(tx, [Stream.of(job)]))
         if steps:

@@ -69,7 +69,8 @@ for _kind, _pattern in {
 
 
 def _fault(node: yaml.Node, problem: str) -> Exception:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    error: Exception = yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    return error
 
 
 def load(path: str | Path) -> CaseSet:

@@ -26,7 +26,7 @@ def function(name: str | Callable[..., Any]) -> Callable[..., Any]:
         raise ConfigurationError(f"{name} cannot be imported as module:function: {error}") from None
     if not callable(found):
         raise ConfigurationError(f"{name} is not a function")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def check(case: Case, flow: Flow[Any, Any], release: Release) -> None:

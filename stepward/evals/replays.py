@@ -17,7 +17,7 @@ from stepward.flow.flow import Flow
 from stepward.models.encoding import new_id
 from stepward.models.reviews import Kind
 from stepward.models.runs import Job
-from stepward.models.steps import Asked, Called, Cancelling, Decided, Replied, Step
+from stepward.models.steps import Asked, Called, Cancelling, Decided, Intent, Replied, Step
 from stepward.producers.run import Run
 from stepward.producers.traces import Trace
 
@@ -68,6 +68,9 @@ def replay(
     release = turns[-1].trace.release
     if release is None:
         raise Conflict(f"The run {run.id} has not started, so there is nothing to replay")
+    job = turns[-1].trace.job
+    if job.mode == "rehearsal" and any(isinstance(step, Intent | Asked) for *_, step in turns[-1].steps()):
+        raise Conflict(f"The run {run.id} took over live steps of {job.request.origin}. Replay that one.")
     require_fit(release, flow)
     reads = {name for member in flow.family() for name, spec in member.specs.items() if spec.kind == "read"}
     if others := set(real) - reads:
@@ -122,9 +125,9 @@ def _outside(step: Step) -> str | None:
 def _events(turns: Sequence[Family]) -> Iterator[Event | str]:
     steps = [each for turn in turns for each in turn.steps() if each[2].step != "stalled"]
     approved = {step.review for _, _, step in steps if isinstance(step, Decided) and step.action == "approve"}
-    for called, group in groupby(steps, lambda each: isinstance(each[2], Called)):
+    for _, group in groupby(steps, lambda each: isinstance(each[2], Called)):
         # Parallel reads finish in any order.
-        for run, position, step in sorted(group, key=lambda each: called and getattr(each[2], "call", 0)):
+        for run, position, step in sorted(group, key=lambda e: e[2].call if isinstance(e[2], Called) else 0):
             if isinstance(step, Asked) and step.kind is Kind.REPEAT_WRITE and step.review in approved:
                 continue
             if why := _outside(step):

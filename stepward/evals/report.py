@@ -139,7 +139,7 @@ class Report:
                 for result in self.results
                 if result.verdict == "failed"
             },
-            against=self.baseline and self.baseline.release.id,
+            against=self.baseline.release.id if self.baseline else None,
             regressions=tuple(self.regressions),
             passed=self.passed,
             usd=self.usd,

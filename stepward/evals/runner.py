@@ -76,13 +76,13 @@ def evaluate(
         return others if live or case.model is None else own
 
     with Sandbox(flow, settings, concurrency=concurrency, deps=deps, patience=patience) as sandbox:
-        backend = sandbox.backend.for_tenant(client and client.backend.tenant)
+        backend = sandbox.backend.for_tenant(client.backend.tenant if client else None)
         plays = {each.id: _plays(chosen, flow, each, repeats, backend, releases[0]) for each in releases}
         everything = [play for each in plays.values() for repeated in each for play in repeated]
         for each in releases:
             sandbox.store(each)
         counter = iter(range(1, len(everything) + 1))
-        on_end = progress and (lambda: progress(next(counter), len(everything)))
+        on_end = (lambda: progress(next(counter), len(everything))) if progress else None
         for each_answerer in (others, own):
             if group := [play for play in everything if answerer(play.case) is each_answerer]:
                 sandbox.play(group, each_answerer, on_end=on_end)

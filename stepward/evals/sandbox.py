@@ -39,7 +39,7 @@ from stepward.workers.inline import InlineWorker
 LIFESPAN: Any = object()
 PATIENCE = 120.0
 # Waiting does not mend these.
-_LASTING = ("bad_key", "credit_spent", "access_denied", "unknown_model", "daily_quota", "account_restricted")
+LASTING = ("bad_key", "credit_spent", "access_denied", "unknown_model", "daily_quota", "account_restricted")
 _SHARED_SETTINGS = ("router_model", "model_timeout", "prices", "limits", "daily_usd")
 
 
@@ -132,7 +132,7 @@ class _Director:
         return self._plays[job.root_id]
 
     def _hopeless(self, stall: Stalled, wait: float = 0) -> bool:
-        return stall.reason in _LASTING or time.monotonic() + wait - self._progress_at > self._patience
+        return stall.reason in LASTING or time.monotonic() + wait - self._progress_at > self._patience
 
     async def _call_model(self, run: ActiveRun, effect: CallModel) -> Replied | Stalled:
         # Each of the cases that have yet to start would otherwise wait out a timeout of its own.

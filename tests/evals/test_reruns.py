@@ -85,6 +85,20 @@ def test_no_fork_from_any_step_writes_again_without_a_person(live):
         assert len(harness.reviews.list()) == before * live
 
 
+def test_a_rehearsal_is_no_way_round_the_ledger():
+    ledger = []
+    with Harness(shop(refund_tool(ledger)), conversation(LOOK, PAY, DONE)) as harness:
+        harness.run(TICKET)
+        run = harness.last
+        rehearsal, late = run.fork(), run.fork(at=position(run, "intent") + 2)
+        harness.work()
+        with pytest.raises(Conflict, match=f"only rehearses {run.id}"):
+            rehearsal.fork(live=True)
+        with pytest.raises(Conflict, match=f"live steps of {run.id}"):
+            replay(late, harness.flow)
+        assert len(ledger) == 1
+
+
 def test_a_fork_stays_on_its_release_unless_it_names_another():
     with Harness(flow, lambda request: answer(text=request.system.split()[0])) as harness:
         harness.run(TICKET)
@@ -96,8 +110,6 @@ def test_a_fork_stays_on_its_release_unless_it_names_another():
         for options in ({"at": 99}, {"at": -1}, {"at": 1, "release": "v2"}):
             with pytest.raises(InvalidInput):
                 run.fork(**options)
-        with pytest.raises(Conflict, match="did not happen"):
-            same.fork(at=2, live=True)
         with pytest.raises(Conflict, match="not live"):
             same.retry()
 

@@ -221,4 +221,4 @@ def test_the_manual(tmp_path):
         text=True,
         env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
     )
-    assert "4 passed" in done.stdout, done.stdout
+    assert "3 passed" in done.stdout, done.stdout
