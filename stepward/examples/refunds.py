@@ -89,6 +89,10 @@ def true_to_the_ledger(ctx: Ctx, reply: RefundReply) -> None:
         raise Refuse("refund_id must be the id of the refund that you made, or null if you made none.")
     facts = [ctx.results(get_latest_invoice), ctx.results(get_payment_status), made]
     wording.require_known_figures(reply.customer_message, facts)
+    # The invoice's total is a known figure too, and a reviewer may have approved less than that.
+    for refund in made:
+        if not wording.states(reply.customer_message, refund.amount):
+            raise Refuse(f"Say that the refund was of {refund.amount.display}.")
 
 
 refunds = Flow(

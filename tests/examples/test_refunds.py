@@ -88,6 +88,19 @@ def test_a_reply_cannot_claim_a_refund_that_was_not_made(harness):
     assert (harness.run(ticket()).reason, refunded()) == ("answer_approval", 0)
 
 
+@on_sample
+def test_a_reply_cannot_claim_more_than_was_refunded(harness):
+    harness.gemini.script = [
+        route("refund"),
+        call("get_latest_invoice"),
+        call("get_payment_status", invoice_id="in_1001-2612"),
+        call("issue_refund", amount="20", currency="USD"),
+        answer(customer_message="We refunded $49.", refund_id="re_1"),
+        answer(customer_message="We refunded $20.", refund_id="re_1"),
+    ]
+    assert harness.run(ticket()).output.customer_message == "We refunded $20."
+
+
 def lose_the_answer(serve):
     serve()
 

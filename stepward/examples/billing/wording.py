@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from stepward import Escalate
-from stepward.examples.billing.backend import decimals
+from stepward.examples.billing.backend import Money, decimals
 
 # Signs and the beginnings of words, with the currencies that they can stand for.
 _UNITS = {
@@ -111,6 +111,10 @@ def require_known_figures(draft: str, facts: object) -> None:
     if unknown := unknown_figures(draft, facts):
         message = f"The draft states {', '.join(unknown[:5])}, which no tool returned."
         raise Escalate(message, code="unverified_amount")
+
+
+def states(draft: str, amount: Money) -> bool:
+    return any(figure.states(amount.major, amount.currency) for figure in _figures(draft))
 
 
 def count_words(text: str) -> int:
