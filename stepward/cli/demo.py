@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, chdir
 from pathlib import Path
@@ -11,9 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stepward.cli.common import console, print_fields, print_table, text
+from stepward.errors import ConfigurationError, StepwardError
 
 if TYPE_CHECKING:
     from stepward.cli.processes import Processes
+    from stepward.models.runs import Outcome
+    from stepward.models.steps import Stalled
     from stepward.producers.client import Client
     from stepward.producers.run import Run
 
@@ -31,7 +35,7 @@ TICKETS = [
     ("billing", 1008, 1008, "How much is my latest invoice?"),
     ("billing", 1002, 1002, "Cancel my subscription."),
     ("billing", 1002, 1002, "I am disputing this with my bank."),
-    ("billing", 1012, 1001, "Show me this account's invoice."),
+    ("billing", 1012, 1001, "Show me another company's invoice."),
     ("refunds", 1001, 1001, "Please refund $20 for the outage."),
     ("refunds", 1012, 1012, "We bought the wrong plan. Please refund it."),
 ]
@@ -39,6 +43,9 @@ WORKERS = 2
 # Gemini can be down or refuse the key, and runs would wait that out. The stand-in is only ever slow.
 _PATIENCE = {"gemini": 20, "standin": 120}
 _NOT_INHERITED = ("STEPWARD_", "STRIPE_", "OTEL_", "CELERY_")
+_COLOURS = {"completed": "green", "in_review": "yellow"}
+_FATES = {"completed": "answered", "in_review": "with a person", "blocked": "refused"}
+_WITHOUT_A_KEY = "To run the demo on its stand-in: GEMINI_API_KEY= GOOGLE_API_KEY= stepward demo"
 
 
 @app.command()
@@ -51,23 +58,26 @@ def demo(
     It uses Gemini if GEMINI_API_KEY or GOOGLE_API_KEY is set, and otherwise a rule-based stand-in.
     """
     with ExitStack() as exits:
-        env, patience = _model(exits)
+        env = _model(exits)
         client, processes = _start(exits, env)
         runs: list[Run[Any]] = [
             client.submit(flow, {"account_id": f"acct_{account}", "user_id": f"u_{user}", "message": message})
             for flow, account, user, message in TICKETS
         ]
-        settled = _wait(runs, processes, patience)
-        _report(client, runs)
+        _wait(runs, processes, _PATIENCE["standin" if env else "gemini"])
+        outcomes = [run.outcome() for run in runs]
+        _print_outcomes(runs)
+        _print_queue(client, runs)
+        _print_totals(outcomes, paid=not env)
         if serve:
             _serve(client, processes, port)
-        elif settled:
-            typer.echo("\nTo work through this queue in a browser: stepward demo --serve")
+        elif all(outcome.status.settled for outcome in outcomes):
+            print_fields([("Next", "stepward demo --serve, to work through this queue in a browser")])
         else:
-            raise typer.Exit(1)
+            raise StepwardError(f"Some tickets were not settled in time. {_WITHOUT_A_KEY * (not env)}")
 
 
-def _model(exits: ExitStack) -> tuple[dict[str, str], float]:
+def _model(exits: ExitStack) -> dict[str, str]:
     """Say which model will answer, and return the variables that choose it."""
     from stepward.examples.standin import script
     from stepward.testing import OfflineGemini
@@ -77,9 +87,9 @@ def _model(exits: ExitStack) -> tuple[dict[str, str], float]:
     if name and os.environ[name] != "offline":  # The key that a stand-in's own variables set.
         elsewhere = ", at GOOGLE_GEMINI_BASE_URL" if os.environ.get("GOOGLE_GEMINI_BASE_URL") else ""
         print_fields([("Model", f"Gemini, with the key in {name}{elsewhere}")])
-        return {}, _PATIENCE["gemini"]
+        return {}
     print_fields([("Model", "a rule-based stand-in, not Gemini. Set GEMINI_API_KEY to use Gemini.")])
-    return exits.enter_context(standin).env, _PATIENCE["standin"]
+    return exits.enter_context(standin).env
 
 
 def _start(exits: ExitStack, env: dict[str, str]) -> tuple["Client", "Processes"]:
@@ -116,9 +126,11 @@ def _start(exits: ExitStack, env: dict[str, str]) -> tuple["Client", "Processes"
     return client, processes
 
 
-def _wait(runs: Sequence["Run[Any]"], processes: "Processes", patience: float) -> bool:
-    """Whether every run ended or reached a person in time."""
+def _wait(runs: Sequence["Run[Any]"], processes: "Processes", patience: float) -> None:
+    """Until every run has ended or reached a person. Raises if Gemini keeps one from that."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from stepward.evals.sandbox import LASTING
 
     deadline, waiting = time.monotonic() + patience, list(runs)
     columns = (TextColumn("Tickets   ", style="bold"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
@@ -129,38 +141,56 @@ def _wait(runs: Sequence["Run[Any]"], processes: "Processes", patience: float) -
             time.sleep(0.05)
             waiting = [run for run in waiting if not run.outcome().status.settled]
             progress.update(task, completed=len(runs) - len(waiting))
-    return not waiting
+            if waiting and (stall := _stall(waiting[0])) and stall.reason in LASTING:
+                raise ConfigurationError(f"{text(stall.message)}\n{_WITHOUT_A_KEY}")
 
 
-def _report(client: "Client", runs: Sequence["Run[Any]"]) -> None:
+def _stall(run: "Run[Any]") -> "Stalled | None":
+    return next(reversed(run.trace().state().stalls), None)
+
+
+def _print_outcomes(runs: Sequence["Run[Any]"]) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    from stepward.models.steps import Stalled
-
-    colours = {"completed": "green", "in_review": "yellow"}
-    table = Table("#", "Ticket", "Status", "Reply or reason", box=None, pad_edge=False)
-    table.columns[2].no_wrap = True
+    table = Table("#", "Status", "Ticket, with the reply or the reason", box=None, pad_edge=False)
+    table.columns[1].no_wrap, table.columns[2].overflow = True, "fold"
     for number, (run, (*_, message)) in enumerate(zip(runs, TICKETS, strict=True), 1):
         outcome = run.outcome()
-        said = outcome.output["customer_message"] if outcome.output else outcome.reason
-        if not outcome.status.settled:
-            stalls = [step.message for step in run.trace().steps if isinstance(step, Stalled)]
-            said = stalls[-1] if stalls else "No answer yet."
-        status = Text(outcome.status, colours.get(outcome.status, "red"))
-        table.add_row(str(number), message, status, text(said))
+        colour = _COLOURS.get(outcome.status, "red")
+        if outcome.status == "completed":
+            said = f"\n→ {outcome.output['customer_message']}"
+        elif outcome.status.settled:
+            said = f" ({outcome.reason})"
+        else:
+            said = f"\n{stall.message}" if (stall := _stall(run)) else " (no answer yet)"
+        table.add_row(str(number), Text(outcome.status, colour), Text.assemble(message, (text(said), colour)))
     typer.secho("\nOutcomes", bold=True)
     console().print(table)
 
+
+def _print_queue(client: "Client", runs: Sequence["Run[Any]"]) -> None:
     numbers = {run.id: number for number, run in enumerate(runs, 1)}
-    reviews = sorted(client.reviews.list(), key=lambda review: numbers[review.run_id])
     rows = []
-    for review in reviews:
+    for review in sorted(client.reviews.list(), key=lambda review: numbers[review.run_id]):
         arguments = " ".join(map(str, (review.arguments or {}).values()))
-        why = f"{review.tool}: {arguments}" if review.tool else review.message
-        rows.append((numbers[review.run_id], review.queue, review.kind, why))
+        why = f"Approve {review.tool} of {arguments}?" if review.tool else review.message
+        rows.append((numbers[review.run_id], review.queue, why))
     typer.secho("\nReview queue", bold=True)
-    print_table(("#", "Queue", "Kind", "Why"), rows, empty="Empty.")
+    print_table(("#", "Queue", "What the reviewer sees"), rows, empty="Empty.")
+
+
+def _print_totals(outcomes: Sequence["Outcome"], *, paid: bool) -> None:
+    counts = Counter(_FATES.get(outcome.status, outcome.status.value) for outcome in outcomes)
+    model_calls, tool_calls = sum(o.model_calls for o in outcomes), sum(o.tool_calls for o in outcomes)
+    work = f"{model_calls} model calls, {tool_calls} tool calls"
+    typer.echo()
+    print_fields(
+        [
+            ("Result", ", ".join(f"{count} {fate}" for fate, count in counts.items())),
+            ("Work", work + f", ${sum(outcome.usd for outcome in outcomes):.4f}" * paid),
+        ]
+    )
 
 
 def _serve(client: "Client", processes: "Processes", port: int) -> None:
@@ -168,7 +198,6 @@ def _serve(client: "Client", processes: "Processes", port: int) -> None:
 
     port = free_port(port)
     processes.wait_for_port(processes.start("serve", "--port", str(port)), port)
-    typer.echo()
     print_fields([("Sign in", client.tokens.sign_in_link(f"http://{LOOPBACK}:{port}", "demo"))])
     try:
         typer.echo("Ctrl-C stops everything, and deletes the demo's data.")

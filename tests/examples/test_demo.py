@@ -10,7 +10,7 @@ import psutil
 
 from stepward.cli.demo import TICKETS
 from stepward.examples.standin import script
-from stepward.testing import OfflineGemini
+from stepward.testing import OfflineGemini, fault
 from tests.support.stripe_server import API_KEY, StripeServer
 from tests.support.waiting import until
 
@@ -64,14 +64,15 @@ def test_without_a_key_it_serves_a_queue_and_ignores_what_is_configured(tmp_path
     with demo(tmp_path, "--serve", "--port", str(stripe.http.server_port), env=env) as (process, said):
         until(lambda: "Ctrl-C" in said() or process.poll() is not None, 150, said)
         assert "stand-in, not Gemini" in said()
-        statuses = re.findall(r"^\d+ .* (completed|in_review|blocked) ", said(), re.M)
+        statuses = re.findall(r"^\d+ +(completed|in_review|blocked) ", said(), re.M)
         assert sorted(statuses) == ["blocked"] + ["completed"] * 6 + ["in_review"] * 6
         address = re.search(r"(http://127.0.0.1:\d+)/sign-in\?code=\S+", said())[1]
         assert httpx.get(f"{address}/v1/reviews", trust_env=False, timeout=60).status_code == 401
         process.send_signal(signal.SIGINT)
         assert ended(process, said) == 0, said()
     stripe.close()
-    assert re.search(r"finance +approval +issue_refund: 2400.00 USD", said())
+    assert re.search(r"finance +Approve issue_refund of 2400.00 USD", said())
+    assert "6 answered, 6 with a person, 1 refused" in said()
     assert stripe.requests == []
     assert sorted(path.name for path in tmp_path.iterdir()) == [".env", "demo.log", "tmp"]
 
@@ -86,3 +87,12 @@ def test_with_a_key_it_uses_it_and_can_be_interrupted(tmp_path):
     assert "Gemini, with the key in GEMINI_API_KEY" in said()
     assert "Traceback" not in said()
     assert gemini.requests[0].headers["x-goog-api-key"] == "dummy"
+
+
+def test_a_bad_key_is_said_at_once(tmp_path):
+    with (
+        OfflineGemini(lambda request: fault(400, reason="API_KEY_INVALID")) as gemini,
+        demo(tmp_path, env=gemini.env | {"GEMINI_API_KEY": "dummy"}) as (process, said),
+    ):
+        assert ended(process, said) == 1
+    assert "key" in said().partition("Error:")[2] and "Outcomes" not in said()
