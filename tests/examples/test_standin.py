@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from stepward import Contract, Flow
 from stepward.cli.processes import free_port
 from stepward.examples.standin import script
-from stepward.testing import Harness
+from stepward.testing import Harness, OfflineGemini
+from tests.examples import real_gemini
 
 
 class Note(BaseModel):
@@ -20,6 +21,14 @@ def test_a_flow_that_is_no_example_goes_to_a_person():
     with Harness(Flow(Contract("notes", input=Note, output=Note), prompt="Sum up."), script) as harness:
         outcome = harness.run({"facts": "None."})
     assert (outcome.status, outcome.message) == ("in_review", "The stand-in has no rule for this.")
+
+
+def test_it_passes_the_test_that_is_meant_for_gemini(monkeypatch):
+    with OfflineGemini(script) as gemini:
+        for name, value in gemini.env.items():
+            monkeypatch.setenv(name, value)
+        for name in real_gemini.CASES:
+            real_gemini.test_gemini_runs(name)
 
 
 def test_it_serves_on_its_own_and_prints_the_variables():
