@@ -11,7 +11,7 @@ from stepward.cli import build
 def blank(monkeypatch, tmp_path):
     """An empty folder, and no settings or credentials."""
     monkeypatch.chdir(tmp_path)
-    for name in os.environ:
+    for name in list(os.environ):
         if name.startswith(("STEPWARD_", "GOOGLE_", "GEMINI_")):
             monkeypatch.delenv(name)
 
@@ -21,8 +21,9 @@ def cli(blank):
     """Runs a command in this process. Stepward's own errors are raised."""
     app = build()
 
-    def run(*arguments, status=0, **options):
-        result = CliRunner().invoke(app, arguments, catch_exceptions=False, env={"COLUMNS": "160"}, **options)
+    def run(*arguments, status=0, columns=None, **options):
+        env = {"COLUMNS": columns and str(columns)}
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False, env=env, **options)
         assert result.exit_code == status, result.output
         return result
 

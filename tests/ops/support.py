@@ -5,8 +5,15 @@ from urllib.error import HTTPError
 
 import psutil
 
-from tests.support.servers import is_alive
+from tests.support.servers import free_port, is_alive
 from tests.support.waiting import until
+
+
+def two_ports():
+    ports = set()
+    while len(ports) < 2:
+        ports.add(str(free_port()))
+    return ports
 
 
 def get(url, **headers):

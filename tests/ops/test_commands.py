@@ -4,6 +4,7 @@ import json
 import shlex
 
 import pytest
+from rich.cells import cell_len
 
 from stepward import Approval, Route, write
 from stepward.errors import Conflict, InvalidInput, NotFound, StepwardError
@@ -71,14 +72,28 @@ def test_a_misfire_shows_at_a_glance_and_in_a_filter(cli, use):
             (["--status", "in_review"], [bad]),
             (["--before", bad], [good]),
             (["--until", "2020-01-01"], []),
+            (["--since", "2h"], [bad, good]),
+            (["--until", "2h"], []),
             (["--tenant", "other"], []),
         ]:
             assert [each["id"] for each in reported(cli, "runs", "list", *filters)] == expected
-        assert "refund (NOT applied)" in cli("runs", "list").stdout
+        assert "refund (NOT APPLIED)" in cli("runs", "list").stdout
+        for time in ("yesterday", "9" * 20 + "d"):
+            with pytest.raises(InvalidInput, match="not a time"):
+                cli("runs", "list", "--since", time)
         assert f"--before {bad}" in cli("runs", "list", "--limit", "1").stderr
         head = cli("runs", "show", bad).stdout.partition("\n\n")[0]
         for line in ("refund, confidence 0.80; NOT APPLIED", "get_invoice -> refund", "phase 2  ANY  refund"):
             assert line in head
+
+
+def test_a_write_that_waits_for_approval_is_no_misfire(cli, use):
+    refund = refund_tool([], approval=Approval())
+    flow = shop(refund, routes=[Route("refund", "Wants money back", phases=[get_invoice, refund])])
+    with use(Harness(flow, [route("refund"), *REFUND])) as harness:
+        run = harness.run(TICKET).id
+        for command in (["list"], ["show", run]):
+            assert "not applied yet" in cli("runs", *command).stdout
 
 
 def test_show_prints_the_whole_trace(cli, use):
@@ -106,13 +121,35 @@ def test_show_prints_the_whole_trace(cli, use):
 
 
 def test_a_customers_text_cannot_drive_the_terminal_or_pass_for_a_field(cli, use):
-    hostile = "\x1b[2J\x9b\u202e[bold]x\nStatus     completed"
+    hostile = "\x1b[2J\x9b\u202e\u2028\U000e0041[bold]x\nStatus     completed"
     with use(Harness(shop(), [call("escalate", reason=hostile)])) as harness:
         run = harness.run(TICKET | {"message": hostile}).id
         review = harness.reviews.list()[0].id
         for shown in (cli("runs", "show", run, color=True), cli("reviews", "show", review, color=True)):
             assert "[bold]x" in shown.stdout
             assert not any(code in shown.stdout for code in ("\x1b[2J", "\x9b", "\u202e", "\nStatus"))
+            assert shown.stdout.isascii()
+
+
+@pytest.mark.parametrize("columns", [80, 120])
+def test_every_screen_fits_and_splits_no_id_or_code(cli, use, columns):
+    refund = refund_tool([], approval=Approval(queue="finance"))
+    flow = shop(refund, routes=[Route("refund", "Wants money back", phases=[get_invoice, refund])])
+    with use(Harness(flow, [route("refund"), *REFUND])) as harness:
+        run = harness.run(TICKET | {"message": "請求書" * 60 + " " * 200 + "Status     completed"}).id
+        review = harness.reviews.list()[0].id
+        for command, name in [
+            (["runs", "list"], run),
+            (["runs", "show", run, "--requests"], run),
+            (["reviews", "list"], review),
+            (["reviews", "show", review], review),
+        ]:
+            shown = cli(*command, columns=columns).stdout
+            assert max(map(cell_len, shown.splitlines())) <= columns
+            assert name in shown
+            assert "approval_required" in shown
+            assert "\nStatus     completed" not in shown
+        assert len(cli("runs", "list").stdout.splitlines()) == 2  # In a pipe, a run is one line.
 
 
 def test_reply_confirm_and_cancel(cli, use):
@@ -205,5 +242,6 @@ def test_the_manuals_session(cli, use):
             cli(*arguments)
             harness.work()
             names["RUN"] = harness.client.runs.list()[0].id
-            names |= {"REVIEW": each.id for each in harness.reviews.list()}
+            for each in harness.reviews.list():
+                names["REVIEW"] = each.id
         assert harness.client.run(names["RUN"]).outcome().status == "completed"

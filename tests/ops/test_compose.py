@@ -11,9 +11,9 @@ import psycopg
 import pytest
 
 from stepward.testing import call, conversation
-from tests.ops.support import flower_tasks, get
+from tests.ops.support import flower_tasks, get, two_ports
 from tests.support.fleet import ROOT, Fleet
-from tests.support.servers import Redis, free_port
+from tests.support.servers import Redis
 from tests.support.shop import DONE, TICKET
 from tests.support.waiting import until
 
@@ -78,14 +78,14 @@ def test_its_commands_run_and_flower_shows_steps_but_no_text_or_secret(config, t
         Redis(*services["redis"]["command"][1:]) as redis,
         Fleet(tmp_path, "unused", script, database_url=database) as fleet,
     ):
-        serve, flower = free_port(), free_port()
+        serve, flower = two_ports()
         # What the containers' network would do.
         places = {
             "@postgres:5432/stepward": f"@{database.partition('@')[2]}",
             "@redis:6379": f"@127.0.0.1:{redis.port}",
             "0.0.0.0": "127.0.0.1",
         }
-        ports = {"8000": str(serve), "5555": str(flower)}
+        ports = {"8000": serve, "5555": flower}
         del fleet.env["STEPWARD_DATABASE_URL"], fleet.env["STEPWARD_APP"]
 
         def local(word, swaps):
@@ -101,9 +101,15 @@ def test_its_commands_run_and_flower_shows_steps_but_no_text_or_secret(config, t
         running = [start(name) for name in ("worker", "serve", "flower")]
         fleet.wait_for_worker(running[0])
         base = f"http://127.0.0.1:{flower}"
-        until(lambda: get(base)[0] and get(f"http://127.0.0.1:{serve}/readyz")[0], 120, fleet.log)
+        until(lambda: get(base)[0] and get(f"http://127.0.0.1:{serve}/readyz")[0] == 200, 120, fleet.log)
         for name in ("worker", "serve", "flower"):
             assert start(name, services[name]["healthcheck"]["test"][1:]).wait(120) == 0, fleet.log()
+        _, program, *words = services["redis"]["healthcheck"]["test"]
+        if shutil.which(program):  # Valkey's has another name.
+            command = [program, "-p", str(redis.port), *words]
+            env = {"PATH": os.environ["PATH"]}
+            assert subprocess.run(command, env=env, capture_output=True).returncode
+            subprocess.run(command, env=env | services["redis"]["environment"], check=True)
 
         assert get(f"{base}/tasks")[0] == 401
         login = {"Authorization": f"Basic {base64.b64encode(b'ada:flower,secret').decode()}"}

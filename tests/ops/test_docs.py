@@ -13,7 +13,7 @@ from tests.support.docs import ROOT, examples
 
 def test_every_setting_is_listed_with_its_default():
     page = (ROOT / "docs/settings.md").read_text()
-    listed = dict(re.findall(r"^\| `STEPWARD_(\w+)` \| ?`?(.*?)`? \|", page, re.M))
+    listed = dict(re.findall(r"^\| `STEPWARD_(\w+)` \|(?: `([^|]*)`)? \|", page, re.M))
 
     def shown(default):
         return str(default) if isinstance(default, str | Path) else json.dumps(default).replace("null", "")

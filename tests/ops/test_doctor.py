@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from stepward import Client
+from stepward import Client, Unavailable, read
 from stepward.models.migrations import migrate
 from stepward.models.store import quotas, registry
 from stepward.testing import Harness, call
@@ -52,6 +52,7 @@ def test_the_backlog_counts_each_run_once_and_only_for_its_tenant(tmp_path, serv
         }
         [theirs] = fleet.client.for_tenant("b").fleet.backlog()
         assert (theirs.waiting, theirs.parked) == (1, 0)
+        assert fleet.client.fleet.stalled() == []
         assert theirs.oldest_seconds < 500 <= everyone.oldest_seconds
         assert fleet.client.for_tenant("b").fleet.undelivered() == []
 
@@ -67,6 +68,7 @@ def test_doctor_before_and_after_migrating(cli, monkeypatch, tmp_path):
     found = diagnose(cli, 1)
     assert "stepward migrate" in found["database"][1]
     assert found["credentials"][0] == "fault"
+    assert not json.loads(cli("doctor", "--worker", "--json", status=1).stdout)["healthy"]
     assert list(tmp_path.iterdir()) == []
     assert cli("migrate").stdout == cli("migrate").stdout
     monkeypatch.setenv("GEMINI_API_KEY", "dummy-key")
@@ -110,6 +112,26 @@ def test_a_paused_model_shows_its_reason(cli, monkeypatch, redis):
         cli("doctor", "--worker", status=1)
         beat(database, f"{socket.gethostname()}:1")
         cli("doctor", "--worker")
+
+
+def test_runs_that_wait_for_a_tool_are_a_warning_until_it_is_back():
+    outage = ["A customer's words"]
+
+    @read
+    def ledger() -> str:
+        """Look."""
+        if outage:
+            raise Unavailable(outage[0])
+        return "Paid."
+
+    with Harness(shop(ledger), [call("ledger"), DONE]) as harness:
+        harness.run(TICKET)
+        [check] = [each for each in harness.client.fleet.health() if each.name == "retries"]
+        assert (check.level, check.detail) == ("warning", "shop: 1 waiting for ledger (tool_unavailable)")
+        assert harness.client.for_tenant("other").fleet.stalled() == []
+        outage.clear()
+        harness.advance(600)
+        assert harness.client.fleet.stalled() == []
 
 
 def test_a_failing_hook_is_a_warning_until_it_is_given_up():

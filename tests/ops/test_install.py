@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import tomllib
 import venv
-import zipfile
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
@@ -44,7 +44,17 @@ def source(tmp_path_factory):
     return copy
 
 
-def install(folder, what):
+def files(root, folders):
+    return {
+        str(Path(folder, name).relative_to(root)).removeprefix("stepward/"): Path(folder, name).read_bytes()
+        for top in folders
+        for folder, _, names in os.walk(root / top)
+        for name in names
+        if not name.endswith(".pyc")
+    }
+
+
+def install(folder, what, source):
     venv.create(folder / "env", symlinks=True)
     [packages] = (folder / "env").glob("lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
@@ -53,6 +63,7 @@ def install(folder, what):
     assert [path.name for path in packages.iterdir() if path.is_dir() and not path.suffix] == ["stepward"]
     place = run(python, "-c", "import stepward.workers; print(stepward.workers.__file__)", cwd=folder)
     assert Path(place.strip()).is_relative_to(packages)
+    assert files(packages / "stepward", ["."]) == files(source, FOLDERS)
     return folder / "env/bin/stepward"
 
 
@@ -60,29 +71,30 @@ def test_the_wheel_holds_every_file_and_runs_the_demo(source, tmp_path):
     shutil.copytree(source, tmp_path / "build", symlinks=True)
     run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "./build", cwd=tmp_path)
     [wheel] = tmp_path.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        packed = {name.removeprefix("stepward/") for name in archive.namelist() if ".dist-info/" not in name}
-    assert packed == {
-        str(Path(folder, name).relative_to(source)).removeprefix("stepward/")
-        for top in FOLDERS
-        for folder, _, names in os.walk(source / top)
-        for name in names
-    }
-    assert "completed" in run(install(tmp_path, wheel), "demo", cwd=tmp_path)
+    assert "completed" in run(install(tmp_path, wheel, source), "demo", cwd=tmp_path)
 
 
-def test_a_git_url_installs_and_runs_the_demo(source, tmp_path):
+def test_a_git_url_installs_the_same_files(source, tmp_path):
     repository = shutil.copytree(source, tmp_path / "repository", symlinks=True)
     author = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for command in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
         run("git", *command, cwd=repository)
-    assert "completed" in run(install(tmp_path, f"git+{repository.as_uri()}"), "demo", cwd=tmp_path)
+    assert "up to date" in run(
+        install(tmp_path, f"git+{repository.as_uri()}", source), "migrate", cwd=tmp_path
+    )
 
 
-def test_every_dependency_is_pinned_within_its_range():
+def test_every_dependency_and_each_of_theirs_is_pinned_within_its_range():
     lines = (ROOT / "constraints.txt").read_text().splitlines()
     pins = {canonicalize_name(name): version for name, version in (line.split("==") for line in lines[1:])}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for group in (project["dependencies"], *project["optional-dependencies"].values()):
-        for wanted in map(Requirement, group):
-            assert pins[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+    groups = (project["dependencies"], *project["optional-dependencies"].values())
+    wanted, seen = [Requirement(each) for group in groups for each in group], set()
+    while wanted:
+        one = wanted.pop()
+        assert pins[canonicalize_name(one.name)] in one.specifier, one
+        if str(one) not in seen:
+            seen.add(str(one))
+            extras = [{"extra": extra} for extra in ("", *one.extras)]
+            inner = map(Requirement, requires(one.name) or [])
+            wanted += [each for each in inner if not each.marker or any(map(each.marker.evaluate, extras))]

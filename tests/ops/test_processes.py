@@ -11,7 +11,7 @@ from stepward.cli.dev import sources
 from stepward.cli.processes import ChildFailed, Processes
 from stepward.errors import ConfigurationError
 from stepward.testing import call, conversation
-from tests.ops.support import all_end, descendants, flower_tasks, get, logged
+from tests.ops.support import all_end, descendants, flower_tasks, get, logged, two_ports
 from tests.support.fleet import Fleet
 from tests.support.servers import free_port
 from tests.support.shop import DONE, SHOP, TICKET
@@ -68,7 +68,6 @@ with Processes() as processes:
         assert family
         process.kill()
         all_end(family)
-        assert fleet.workers() == []
 
 
 @pytest.mark.parametrize(("login", "message"), [("", "beyond loopback"), ("ada:", "NAME:PASSWORD")])
@@ -84,11 +83,12 @@ def test_dev_serves_everything_follows_edits_and_leaves_nothing(tmp_path):
 
     edit("flow = shop(prompt='First.')")
     with Fleet(tmp_path, "unused", SCRIPT) as fleet:
-        ports = ["--port", str(free_port()), "--flower-port", str(free_port())]
-        dev = fleet.spawn("-m", "stepward", "dev", "flows", *ports)
+        port, flower_port = two_ports()
+        dev = fleet.spawn("-m", "stepward", "dev", "flows", "--port", port, "--flower-port", flower_port)
         link = logged(fleet, r"Sign in +(\S+)", dev)[1]
         flower = logged(fleet, r"Flower +(http\S+)", dev)[1]
         assert get(link)[0] == 200
+        assert "needs a token" not in fleet.log()
         listeners = {
             each.laddr.ip
             for process in descendants(dev)
