@@ -1,9 +1,19 @@
-"""The review console."""
+"""The console: server-rendered pages for reviewers and operators."""
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 
+from stepward.console import batches, overview, pages, releases, reviews, runs, sessions
+from stepward.producers.api import access
 from stepward.producers.client import Client
 
 
 def mount(app: FastAPI, client: Client) -> None:
     """Add the console's pages to the app that `stepward serve` runs."""
+    app.state.tokens = client.tokens
+    private = APIRouter(dependencies=[access.gate(client, sessions.authenticate)])
+    private.include_router(sessions.private)
+    for section in (reviews, runs, overview, batches, releases):
+        private.include_router(section.router)
+    for router in (pages.assets, sessions.public, private):
+        app.include_router(router, include_in_schema=False)
+    app.add_exception_handler(404, pages.no_such_page)

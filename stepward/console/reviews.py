@@ -1,0 +1,184 @@
+"""The review desk: the inbox, and the screen on which one item is decided."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from fastapi import Request, Response
+
+from stepward.console import tickets
+from stepward.console.forms import ROOT, Form
+from stepward.console.pages import ROWS, Posted, new_router, redirect, render
+from stepward.errors import Conflict, InvalidInput, NotFound
+from stepward.models.encoding import digest
+from stepward.models.reviews import Review
+from stepward.models.steps import Asked, Called, Decided, Intent
+from stepward.producers.api.access import Caller, Reviewer
+from stepward.producers.api.plumbing import page
+from stepward.producers.browsing import Browsing
+from stepward.producers.reviews import actions_for
+
+router = new_router()
+
+
+@router.get("/reviews")
+def inbox(request: Request, caller: Reviewer, queue: str = "", after: str = "", done: str = "") -> Response:
+    found = page(caller.client.reviews.list(queue=queue or None, after=after or None, limit=ROWS + 1), ROWS)
+    return _list(request, caller, found.items, queue, more=found.next_cursor, done=_done(caller, done))
+
+
+@router.get("/reviews/decided")
+def decided(request: Request, caller: Reviewer) -> Response:
+    items = Browsing(caller.client.backend).last_decided(ROWS)
+    return _list(request, caller, items, None, more=None, done=None)
+
+
+def _list(request: Request, caller: Caller, items: Any, queue: str | None, **values: Any) -> Response:
+    browsing = Browsing(caller.client.backend)
+    inputs = browsing.inputs([item.root_id for item in items])
+    return render(
+        request, "inbox", items=items, inputs=inputs, queues=browsing.queues(), queue=queue, **values
+    )
+
+
+def _done(caller: Caller, review_id: str) -> Review | None:
+    """What was just decided is read back, so that a link cannot make the page say that something was."""
+    with suppress(NotFound):
+        if review_id and (review := caller.client.reviews.get(review_id)).decided_by == caller.who.name:
+            return review
+    return None
+
+
+@router.post("/reviews/next")
+def next_review(caller: Reviewer, posted: Posted) -> Response:
+    skipped = posted.get("skip")
+    if skipped and caller.client.reviews.get(skipped).claimed_by == caller.who.name:
+        with suppress(Conflict):
+            caller.client.reviews.release(skipped, by=caller.who.name)
+    return _move_on(caller, posted.get("queue"), skipped)
+
+
+def _move_on(caller: Caller, queue: str | None, after: str | None, done: str | None = None) -> Response:
+    """Onwards through the queue, so that what was skipped does not come straight back."""
+    take = partial(caller.client.reviews.claim_next, by=caller.who.name, queue=queue or None)
+    item = take(after=after) or (take() if done else None)
+    return redirect(f"/reviews/{item.id}" if item else "/reviews", queue=queue, done=done)
+
+
+@router.get("/reviews/{review_id}")
+def review(request: Request, caller: Reviewer, review_id: str, queue: str = "", done: str = "") -> Response:
+    item = caller.client.reviews.get(review_id)
+    return _screen(request, caller, item, {"queue": queue}, _form(caller, item), done=_done(caller, done))
+
+
+@router.post("/reviews/{review_id}/claim")
+def claim(caller: Reviewer, review_id: str, posted: Posted) -> Response:
+    desk = caller.client.reviews
+    with suppress(Conflict):  # The page says who has it.
+        (desk.release if "release" in posted else desk.claim)(review_id, by=caller.who.name)
+    return redirect("/reviews" if "release" in posted else f"/reviews/{review_id}", queue=posted.get("queue"))
+
+
+@router.post("/reviews/{review_id}")
+def decide(request: Request, caller: Reviewer, review_id: str, posted: Posted) -> Response:
+    item = caller.client.reviews.get(review_id)
+    form = _form(caller, item, posted)
+    if "change" in posted:
+        form.change(posted["change"])
+        return _screen(request, caller, item, posted | {"action": "edit"}, form)
+    try:
+        if posted.get("seen") != _seen(caller, item):
+            raise Conflict("This item has changed since you opened it. Read it again before you decide")
+        _act(caller, item, posted, form)
+    except Conflict as error:
+        item = caller.client.reviews.get(review_id)
+        return _screen(request, caller, item, posted, form, 409, fault=str(error))
+    except InvalidInput as error:
+        return _screen(request, caller, item, posted, form, 422, fault=str(error))
+    return _move_on(caller, posted.get("queue"), item.id, done=item.id)
+
+
+def _act(caller: Caller, item: Review, posted: dict[str, str], form: Form) -> None:
+    desk, by = caller.client.reviews, caller.who.name
+    match action := posted.get("action"):
+        case "approve":
+            desk.approve(item.id, by=by)
+        case "edit":
+            edited = form.read()
+            if edited.faults:
+                raise InvalidInput("Correct what is marked below")
+            if item.tool:
+                desk.approve(item.id, by=by, arguments=edited.value)
+            else:
+                desk.resolve(item.id, by=by, output=edited.value)
+        case "send_back":
+            desk.send_back(item.id, by=by, guidance=_said(posted, "guidance", "what to do differently"))
+        case "reject":
+            desk.reject(item.id, by=by, reason=_said(posted, "reason", "why you reject it"))
+        case "happened" | "did_not_happen":
+            desk.settle(item.id, by=by, happened=action == "happened")
+        case _:
+            raise InvalidInput("Choose what to do")
+
+
+def _said(posted: dict[str, str], name: str, what: str) -> str:
+    if text := posted.get(name, "").strip():
+        return text
+    raise InvalidInput(f"Say {what}")
+
+
+def _schema(caller: Caller, item: Review) -> dict[str, Any]:
+    return caller.client.reviews.schema(item, "arguments" if item.tool else "output")
+
+
+def _form(caller: Caller, item: Review, posted: dict[str, str] | None = None) -> Form:
+    typed = posted if posted and f"{ROOT}:on" in posted else None
+    return Form(_schema(caller, item), item.arguments if item.tool else item.draft, typed)
+
+
+def _seen(caller: Caller, item: Review) -> str:
+    """An item never changes, since a new question gets a new id. A deploy can change what its fields mean."""
+    return digest([item.id, item.arguments, item.draft, _schema(caller, item)])
+
+
+def _screen(
+    request: Request,
+    caller: Caller,
+    item: Review,
+    posted: dict[str, str],
+    form: Form,
+    status: int = 200,
+    *,
+    fault: str = "",
+    done: Review | None = None,
+) -> Response:
+    client = caller.client
+    trace = client.run(item.run_id).trace()
+    root = trace if item.root_id == item.run_id else client.run(item.root_id).trace()
+    asked = next(
+        n for n, step in enumerate(trace.steps) if isinstance(step, Asked) and step.review == item.id
+    )
+    before = trace.steps[:asked]
+    tools = trace.release.tools if trace.release else {}
+    return render(
+        request,
+        "review",
+        status,
+        item=item,
+        actions=actions_for(item),
+        job=root.job,
+        outcome=trace.outcome,
+        conversation=list(tickets.conversation([*root.earlier, (root.job, root.steps)])),
+        facts=client.reviews.evidence(item.id),
+        failures=[step for step in before if isinstance(step, Called) and step.error],
+        earlier=[step for step in before if isinstance(step, Decided) and step.by != "customer"],
+        reference=next((step.key for step in reversed(before) if isinstance(step, Intent)), None),
+        tools=tools,
+        audit=client.reviews.audit(item.id),
+        fields=form.read(),
+        focus=form.focus,
+        seen=_seen(caller, item),
+        posted=posted,
+        fault=fault,
+        done=done,
+    )
