@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from stepward.errors import InvalidInput
 from stepward.flow.contract import Contract
-from stepward.models.runs import Outcome
+from stepward.models.runs import Outcome, OutputT
+from stepward.models.store.joined import unscoped
 from stepward.models.store.progress import Mark
 from stepward.producers.client import Client
 from stepward.producers.run import Run
@@ -17,7 +18,6 @@ from stepward.producers.submission import Deadline
 if TYPE_CHECKING:
     from stepward.flow.flow import Flow
 
-OutputT = TypeVar("OutputT")
 T = TypeVar("T")
 
 
@@ -72,12 +72,12 @@ class AsyncRun(Threaded, Generic[OutputT]):
         yield now
         while not now.ended and not poller.dismissed:
             try:
-                with poller.watch_past(self.id, Mark(now.outcome.status, now.count)) as moved:
+                with poller.watch_past(self.id, Mark(now.outcome.status, now.total)) as moved:
                     await asyncio.wait_for(asyncio.wrap_future(moved), every)
             except TimeoutError:
                 now = now._replace(steps=())
             else:
-                now = await asyncio.to_thread(runs.progress, self.id, now.count)
+                now = await asyncio.to_thread(runs.progress, self.id, now.total)
             yield now
 
 
@@ -156,6 +156,7 @@ class AsyncClient:
 
 async def _within(transaction: Any, work: Callable[[Any], T]) -> T:
     """SQLAlchemy's async sessions and connections lend their sync side through `run_sync`."""
+    transaction = unscoped(transaction)
     if hasattr(transaction, "run_sync"):
         result: T = await transaction.run_sync(work)
         return result

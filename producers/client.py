@@ -1,10 +1,11 @@
 """The way in from Python. The CLI, the HTTP API and the console all go through it."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from stepward.errors import InvalidInput
 from stepward.flow.contract import Contract
+from stepward.models.runs import OutputT
 from stepward.models.store.database import Database
 from stepward.producers import submission
 from stepward.producers.backend import Backend
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from stepward.producers.releases import Releases
     from stepward.producers.stats import Stats
     from stepward.producers.tokens import Tokens
-
-OutputT = TypeVar("OutputT")
 
 
 class Client:

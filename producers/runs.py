@@ -16,7 +16,7 @@ from stepward.producers.run import Run
 class Progress(NamedTuple):
     outcome: Outcome
     steps: Sequence[Step]  # The new ones.
-    count: int  # Of all the run's steps.
+    total: int  # Of all the run's steps.
 
     @property
     def ended(self) -> bool:

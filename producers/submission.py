@@ -97,12 +97,13 @@ def make_job(backend: Backend, target: Target, item: Submission, **request: Any)
         request["caller"] = clean(item.caller, "caller", limit=MAX_METADATA)
     if item.metadata:
         request["metadata"] = redaction.apply(clean(dict(item.metadata), "metadata", limit=MAX_METADATA))
+    request = {**logs.current_origin(), **request}
     job = Job(
         id=new_id("run"),
         tenant=backend.tenant or DEFAULT_TENANT,
         flow=target.interface.flow,
         input=data,
-        request=Request(**logs.current_origin() | request, deadline=_deadline(item.deadline)),
+        request=Request(**request, deadline=_deadline(item.deadline)),
         key=key,
         ticket=key,
         subject=None if subject is None else label(subject, "subject"),

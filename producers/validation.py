@@ -18,7 +18,7 @@ def _validator(schema: str) -> Any:
 
 def check(value: Any, schema: dict[str, Any], what: str) -> None:
     """Raise InvalidInput, naming each bad field."""
-    fields = {}
+    fields: dict[str, str] = {}
     for error in islice(_validator(dumps(schema)).iter_errors(value), 20):
         path = [str(part) for part in error.absolute_path]
         if error.validator == "required":

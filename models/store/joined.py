@@ -46,9 +46,15 @@ def within(database: Database, transaction: Any) -> Iterator[Transaction]:
     tx.run("RELEASE SAVEPOINT stepward")
 
 
+def unscoped(transaction: Any) -> Any:
+    """The session that a `scoped_session` stands for, in this thread or task."""
+    return transaction() if hasattr(transaction, "session_factory") else transaction
+
+
 def _join(database: Database, transaction: Any) -> Transaction:
     """Wrap a SQLAlchemy session or connection, or a Django connection, on Stepward's own database."""
     tx: Transaction
+    transaction = unscoped(transaction)
     if hasattr(transaction, "run_sync"):
         raise InvalidInput("With an async session or connection, use AsyncClient")
     if hasattr(transaction, "get_bind"):

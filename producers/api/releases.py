@@ -14,6 +14,10 @@ class Noted(Body):
     note: str | None = None
 
 
+class RollingBack(Noted):
+    to: str | None = Field(default=None, description="409 unless it lands here, so a retry goes back once.")
+
+
 class Promotion(Noted):
     release: str = Field(description="Its id, the start of its id, or its version label.")
     percent: float = Field(default=100, gt=0, le=100, description="Of new runs.")
@@ -51,9 +55,9 @@ def promote_release(caller: Operator, flow: str, body: Promotion) -> Change:
 
 
 @router.post("/flows/{flow}/rollback")
-def roll_back_release(caller: Operator, flow: str, body: Noted | None = None) -> Change:
+def roll_back_release(caller: Operator, flow: str, body: RollingBack | None = None) -> Change:
     """End the canary, or else go back to the release before the present one."""
-    return caller.client.releases.rollback(flow, by=caller.who.name, note=body.note if body else None)
+    return caller.client.releases.rollback(flow, by=caller.who.name, **dict(body or ()))
 
 
 @router.post("/flows/{flow}/unpin")

@@ -187,7 +187,7 @@ async def follow_run(
     """Server-sent events until the run ends: `step` as in the trace, and `status` with the run."""
     changes = _handle(caller, run_id).follow(seen, KEEPALIVE)
     first = await anext(changes)  # Before the headers go, so that a missing run is a 404.
-    if first.ended and seen > first.count:
+    if first.ended and seen > first.total:
         return Response(status_code=204)  # This stops a browser from reconnecting.
     return StreamingResponse(
         _events(caller, first, changes), media_type="text/event-stream", headers={"x-accel-buffering": "no"}
@@ -201,10 +201,10 @@ async def _events(caller: Caller, now: Progress, changes: AsyncIterator[Progress
         while True:
             events = [
                 format_sse_event(event="step", id=str(count), data_str=_step(step))
-                for count, step in enumerate(now.steps, now.count - len(now.steps) + 1)
+                for count, step in enumerate(now.steps, now.total - len(now.steps) + 1)
             ]
             if shown != (shown := (now.outcome.status, now.outcome.reason, now.outcome.question)):
-                id = str(now.count + now.ended)
+                id = str(now.total + now.ended)
                 events.append(format_sse_event(event="status", id=id, data_str=dumps(now.outcome)))
             yield b"".join(events) or KEEPALIVE_COMMENT
             now = await anext(changes)

@@ -94,7 +94,8 @@ def test_releases_and_metrics():
             new, old = http.get("/v1/releases").json()["items"]
             assert "+Be brief." in str(http.get("/v1/flows/shop/diff").json()["differences"])
             assert http.get("/v1/flows/shop/releases/v2").json()["prompt"] == "Be brief."
-            assert http.post("/v1/flows/shop/rollback").json()["release"] == old["id"]
+            back, again = (http.post("/v1/flows/shop/rollback", json={"to": "v1"}) for _ in range(2))
+            assert (back.json()["release"], again.status_code) == (old["id"], 409)
             assert (
                 http.post("/v1/flows/shop/promote", json={"release": "v2", "percent": 10}).json()["by"]
                 == "ops"

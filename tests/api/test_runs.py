@@ -11,7 +11,7 @@ from stepward.models.store.database import Database
 from stepward.producers.api import create_app, intake, plumbing, runs
 from stepward.producers.backend import Backend
 from stepward.settings import Settings
-from tests.api.conftest import RUNS, connected, fields, open_site, serving, ticket
+from tests.api.conftest import RUNS, connected, fields, open_site, serving, ticket, waiting
 from tests.support.waiting import until
 
 JSON = {"Content-Type": "application/json"}
@@ -31,10 +31,6 @@ def events(response):
         elif event:
             yield event
             event = {}
-
-
-def waiting(site):
-    return len(site.client.backend.poller._waiters)
 
 
 def test_a_run_is_accepted_and_read_back(site, http, tenant):
