@@ -93,7 +93,7 @@ def replay(
     else:
         rest = f" The recording goes no further: {result.cut_short}." if result.cut_short else ""
         typer.echo(f"The replay is the same for all {result.matched} events.{rest}")
-    raise typer.Exit(bool(split))
+    raise typer.Exit(1 if split else 0)
 
 
 def _describe(event: "Event | None") -> str:

@@ -1,6 +1,7 @@
 """Who answers the model calls: Gemini, a script, a case's own turns, or a recording."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any
@@ -28,15 +29,11 @@ class Answerer:
         return await send()
 
 
-class Scripted(Answerer):
-    """One script for every case, behind the real SDK."""
+class Offline(Answerer):
+    """An offline server, by the SDK's own settings."""
 
-    def __init__(self, script: testing.Script, label: str) -> None:
+    def __init__(self, label: str) -> None:
         self.label = label
-        self._server = testing.OfflineGemini(script, record=False)
-
-    def connect(self, exits: ExitStack) -> dict[str, Any]:
-        return {"base_url": exits.enter_context(self._server).url, "api_key": "offline", "enterprise": False}
 
     async def answer(self, play: Play, effect: CallModel, send: Send) -> Replied | Stalled:
         step = await send()
@@ -45,6 +42,23 @@ class Scripted(Answerer):
         if step.fault == "invalid_request":
             play.problems.append(f"the script gave no turn: {step.message}")
         return step.model_copy(update={"model": f"offline: {self.label}"})
+
+
+def configured() -> Answerer:
+    """A stand-in's variables, left in a terminal, must not earn a release a live record."""
+    key = os.environ.get("GOOGLE_API_KEY") or os.environ.get("GEMINI_API_KEY")
+    return Offline("a stand-in at GOOGLE_GEMINI_BASE_URL") if key == "offline" else Answerer()
+
+
+class Scripted(Offline):
+    """One script for every case, behind the real SDK."""
+
+    def __init__(self, script: testing.Script, label: str) -> None:
+        super().__init__(label)
+        self._server = testing.OfflineGemini(script, record=False)
+
+    def connect(self, exits: ExitStack) -> dict[str, Any]:
+        return {"base_url": exits.enter_context(self._server).url, "api_key": "offline", "enterprise": False}
 
 
 class OwnTurns(Scripted):

@@ -10,7 +10,9 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     StrictBool,
+    WrapSerializer,
     model_validator,
 )
 
@@ -22,7 +24,8 @@ from stepward.models.steps import ErrorType
 T = TypeVar("T")
 Json = dict[str, Any]
 Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
-Choice = Annotated[Several[T], Field(min_length=1)]
+_BARE_IF_ONE = WrapSerializer(lambda items, dump: dump(items)[0] if len(items) == 1 else dump(items))
+Choice = Annotated[Several[T], Field(min_length=1), _BARE_IF_ONE]
 Text = Annotated[str, Field(pattern=r"\S")]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Name = Annotated[str, AfterValidator(lambda name: label(name, "name"))]
@@ -112,12 +115,19 @@ def _counts(value: Any) -> Any:
     return dict.fromkeys(map(str, names)) if isinstance(names, list) else value
 
 
+def _names_if_uncounted(counts: dict[str, int | None]) -> list[str] | dict[str, int | None]:
+    """`refund: null` would read as "never"."""
+    return list(counts) if set(counts.values()) == {None} else counts
+
+
 class Expect(Shape):
     status: Choice[Status] = [Status.COMPLETED]
     reason: Choice[Text | None] = []
     route: Choice[Text] = []
     flags: Several[Text] = []
-    called: Annotated[dict[str, Count | None], BeforeValidator(_counts)] = {}
+    called: Annotated[
+        dict[str, Count | None], BeforeValidator(_counts), PlainSerializer(_names_if_uncounted)
+    ] = {}
     never: Several[Text] = []
     never_asked: Several[Text] = []
     order: Annotated[list[Annotated[list[Text], Field(min_length=2)]], BeforeValidator(_chains)] = []

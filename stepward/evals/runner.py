@@ -9,7 +9,7 @@ from typing import Any
 
 from stepward.errors import ConfigurationError, InvalidInput, NotFound
 from stepward.evals import files, names, scoring
-from stepward.evals.answerers import Answerer, OwnTurns, Scripted
+from stepward.evals.answerers import Answerer, OwnTurns, Scripted, configured
 from stepward.evals.cases import Case, CaseSet
 from stepward.evals.report import Report, Result
 from stepward.evals.sandbox import LIFESPAN, PATIENCE, Sandbox
@@ -67,7 +67,7 @@ def evaluate(
         releases.append(_release(flow, against, client, settings))
         if releases[0].id == releases[1].id:
             raise InvalidInput(f"The release {releases[0].id} cannot be compared with itself")
-    others = Answerer()
+    others = configured()
     if script:
         others = Scripted(names.function(script), script if isinstance(script, str) else name_of(script))
     own = OwnTurns()

@@ -194,6 +194,8 @@ def test_a_run_that_nobody_corrected_becomes_a_case_that_passes_and_replays():
         assert cases[0].expect.arguments == {"refund": {"cents": 100}} and cases[0].caller == {
             "role": "owner"
         }
+        written = cases[0].as_data()["expect"]
+        assert (written["status"], written["called"]) == ("completed", ["desk"])
         passes(harness.flow, cases)
         assert [replay(run, harness.flow).divergence for run in runs] == [None] * 3
         assert len(touched) == 1

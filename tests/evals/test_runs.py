@@ -29,7 +29,7 @@ def gemini(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("STEPWARD_HOME", str(tmp_path / "home"))
     with OfflineGemini(lambda request: DONE) as server:
-        for name, value in server.env.items():
+        for name, value in (server.env | {"GEMINI_API_KEY": "dummy"}).items():
             monkeypatch.setenv(name, value)
         yield server
 
@@ -65,6 +65,12 @@ def test_the_report_says_who_answered(gemini):
 
     live = passes(flow, cases, live=True)
     assert len(gemini.requests) == 3 and live.record.live and live.usd > 0 and "offline" not in str(live)
+
+
+def test_a_stand_in_that_the_variables_point_at_is_not_taken_for_gemini(gemini, monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", gemini.env["GEMINI_API_KEY"])
+    report = passes(flow, [case()], live=True)
+    assert not report.record.live and report.usd == 0 and "stand-in" in str(report)
 
 
 def test_without_a_key_there_is_no_fallback(monkeypatch):

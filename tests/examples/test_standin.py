@@ -25,7 +25,7 @@ def test_a_flow_that_is_no_example_goes_to_a_person():
 
 def test_it_passes_the_test_that_is_meant_for_gemini(monkeypatch):
     with OfflineGemini(script) as gemini:
-        for name, value in gemini.env.items():
+        for name, value in (gemini.env | {"GEMINI_API_KEY": "dummy"}).items():
             monkeypatch.setenv(name, value)
         for name in real_gemini.CASES:
             real_gemini.test_gemini_runs(name)
