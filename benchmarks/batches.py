@@ -21,9 +21,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import flow
-from benchmarks.systems.base import ROOT, Setup
+from benchmarks.systems.base import ROOT
 from benchmarks.systems.ours import Stepward
-from benchmarks.trial import Trial, stand_in
+from benchmarks.trial import running
 from stepward.examples import standin
 from tests.support.fleet import Fleet
 from tests.support.servers import Postgres, Redis
@@ -39,18 +39,11 @@ def write_tickets(path: Path, rows: int) -> Path:
 
 
 @contextmanager
-def production(workers: int, concurrency: int = 100, latency: float = 0) -> Iterator[Trial]:
-    """The system of the small benchmark, on servers of its own."""
-    with Postgres(fsync=True) as database, Redis() as broker, stand_in(latency, flow.Shape().steps) as model:
-        setup = Setup(
-            database.create_database(), broker.url, model, workers, concurrency, flow.Shape(), False
-        )
-        system = Stepward(setup)
-        try:
-            system.start()
-            yield Trial(system, {"database": database.pid, "broker": broker.pid})
-        finally:
-            system.stop()
+def own_fleet(folder: Path, app: str, embedded: bool, script: Any = ()) -> Iterator[Fleet]:
+    with ExitStack() as stack:
+        servers = {} if embedded else {"postgres": Postgres(fsync=True), "redis": Redis()}
+        servers = {name: stack.enter_context(server) for name, server in servers.items()}
+        yield stack.enter_context(Fleet(folder, app, script, **servers))
 
 
 def command(env: dict[str, str], *arguments: object) -> tuple[Any, dict[str, float]]:
@@ -68,17 +61,17 @@ def command(env: dict[str, str], *arguments: object) -> tuple[Any, dict[str, flo
 
 def accept(options: argparse.Namespace, folder: Path) -> None:
     """Whole commands, start-up included, with no worker running."""
-    with ExitStack() as stack:
-        servers = {} if options.embedded else {"postgres": Postgres(fsync=True), "redis": Redis()}
-        servers = {name: stack.enter_context(server) for name, server in servers.items()}
-        fleet = stack.enter_context(Fleet(folder, "tests.support.shop", **servers))
+    with own_fleet(folder, "tests.support.shop", options.embedded) as fleet:
         worker = fleet.start_worker()  # Only to publish the flow.
         worker.terminate()
         worker.wait()
         print(f"{'rows':>8} {'command':<14}{'s':>7}{'CPU s':>7}{'rows/s':>9}{'MB':>6}")
 
+        taken: dict[tuple[int, str], dict[str, float]] = {}
+
         def timed(rows: int, title: str, *arguments: object) -> Any:
             report, took = command(fleet.env, *arguments)
+            taken[rows, title] = took
             figures = (
                 f"{took['seconds']:7.2f}{took['cpu']:7.2f}{rows / took['seconds']:9,.0f}{took['mb']:6.0f}"
             )
@@ -93,11 +86,15 @@ def accept(options: argparse.Namespace, folder: Path) -> None:
             timed(rows, "status", "status", batch["id"])
             assert timed(rows, "cancel", "cancel", batch["id"])["counts"] == {"cancelled": rows}
             assert timed(rows, "export", "export", batch["id"], "--out", folder / "out.csv")["rows"] == rows
+    few, many = min(options.rows), max(options.rows)
+    print(f"{many:,} rows accepted at {many / taken[many, 'run']['seconds']:,.0f} rows/s (target 5,000)")
+    memory = (f"{taken[rows, 'run']['mb']:.0f} MB for {rows:,} rows" for rows in (few, many))
+    print(f"Memory: {' and '.join(memory)} (target: flat)")
 
 
 def throughput(options: argparse.Namespace, folder: Path) -> None:
     """The small benchmark, then the whole command: reading, loading, running and writing the results."""
-    with production(options.workers) as trial:
+    with running(Stepward, options.workers, 100) as trial:
         trial.throughput(300)
         small = trial.throughput(options.flows)
         rows, out = options.rows, folder / "out.jsonl"
@@ -108,25 +105,23 @@ def throughput(options: argparse.Namespace, folder: Path) -> None:
         for number, line in zip(range(rows), results, strict=True):
             assert flow.expected(flow.ticket(number)).items() <= json.loads(line).items()
     rate = rows / took["seconds"]
-    print(
-        f"small benchmark, {options.flows:,} flows: {small['flows_per_s']:.0f}/s, {small['cpu_ms']:.1f} CPU-ms each"
-    )
+    print(f"small, {options.flows:,} flows: {small['flows_per_s']:.0f}/s, {small['cpu_ms']:.1f} CPU-ms each")
     print(f"batch, {rows:,} rows: {rate:.0f}/s, {cpu_ms:.1f} CPU-ms each, command {took['mb']:.0f} MB")
     print(f"ratio {rate / small['flows_per_s']:.2f} (target 0.90), by CPU {small['cpu_ms'] / cpu_ms:.2f}")
 
 
-def survive(fleet: Fleet, path: Path) -> dict[str, Any]:
+def survive(fleet: Fleet, flow: str, path: Path, *flags: str) -> dict[str, Any]:
     """Run a file of messages, with the command interrupted and a worker killed. Returns the figures."""
     out = fleet.folder / f"{path.stem}.out.jsonl"
-    run = ["batch", "run", "billing", str(path), "--map", "message=text", "--out", str(out), "--json"]
-    run += ["--set", "account_id=acct_1001", "--set", "user_id=u_1001"]
+    run = ["batch", "run", flow, str(path), "--out", str(out), "--json", *flags]
+    run += ["--map", "message=text", "--set", "account_id=acct_1001"]
     requests = fleet.gemini.requests
     requests.clear()
 
     def reach(share: float) -> None:
         def reached() -> bool:
             found = [each for each in fleet.client.batches.list(limit=1) if each.name == path.name]
-            time.sleep(0.02)
+            time.sleep(0.1)  # Counting reads every row.
             return bool(found) and found[0].done > share * found[0].rows
 
         until(reached, 900, fleet.log)
@@ -152,12 +147,9 @@ def survive(fleet: Fleet, path: Path) -> dict[str, Any]:
 
 
 def interrupted(options: argparse.Namespace, folder: Path) -> None:
-    with ExitStack() as stack:
-        servers = {} if options.embedded else {"postgres": Postgres(fsync=True), "redis": Redis()}
-        servers = {name: stack.enter_context(server) for name, server in servers.items()}
-        fleet = stack.enter_context(Fleet(folder, "stepward.examples.billing", standin.script, **servers))
+    with own_fleet(folder, "stepward.examples.billing", options.embedded, standin.script) as fleet:
         for path in options.files:
-            print(path.name, survive(fleet, path.resolve()), flush=True)
+            print(path.name, survive(fleet, "billing", path.resolve(), "--set", "user_id=u_1001"), flush=True)
 
 
 def main() -> None:

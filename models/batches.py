@@ -7,7 +7,7 @@ from pydantic import computed_field
 
 from stepward.models.encoding import Value
 
-Stop = Literal["paused", "capped", "unpriced", "cancelled"]
+Stop = Literal["paused", "set_aside", "capped", "unpriced", "cancelled"]
 State = Literal["loading", "running", "finished"] | Stop
 Aspect = Literal["status", "route", "writes", "answer"]
 

@@ -64,6 +64,11 @@ def get(tx: Transaction, batch_id: str) -> Row:
     raise NotFound(f"The batch {batch_id} has been erased")
 
 
+def unstopped(tx: Transaction, tenant: str | None) -> list[Row]:
+    wanted = where({"tenant": "tenant = :tenant"}, {"tenant": tenant})
+    return tx.all(f"SELECT * FROM stepward_batches WHERE stop IS NULL AND {wanted}", tenant=tenant)
+
+
 def lock_free(tx: Transaction, ids: Collection[str]) -> dict[str, Row | None]:
     """Lock these batches without waiting. None stands for one that somebody is changing."""
     locked = tx.all("SELECT * FROM stepward_batches WHERE id = ANY(:ids) FOR UPDATE SKIP LOCKED", ids=ids)

@@ -27,7 +27,7 @@ class Allowance:
 
 def allowance(tx: Transaction, batch: Row) -> Allowance:
     """How many more runs may start. The caller holds the lock on the batch's row."""
-    ended, parked, active, unpriced = {}, [], [], False
+    ended, parked, active, unpriced = dict[str, float](), list[float](), list[float](), False
     for run_id, usd, is_ended, is_active, tokens in tx.tuples(_FLIGHTS, id=batch["id"]):
         unpriced |= bool(tokens) and not usd
         if is_ended:

@@ -105,7 +105,8 @@ class Batches:
             batch, carried_on = self._find_or_make(opened, reading, fields, new=new, named=bool(named))
             with self._changing(batch["id"]) as (tx, batch):
                 if batch["stop"] != "cancelled":
-                    batches.update(tx, batch["id"], tier="flex" if flex else None)
+                    stop = None if batch["stop"] == "set_aside" else batch["stop"]
+                    batches.update(tx, batch["id"], tier="flex" if flex else None, stop=stop)
                     loading.begin(tx, batch, f"{reading.content} {limit} {flex}", reading.preview.rows)
                     if max_usd not in (None, batch["max_usd"]):
                         caps.set_cap(tx, batch, max_usd)
@@ -200,6 +201,20 @@ class Batches:
             batches.update(tx, id, stop="paused")
             brakes.hold(tx, id)
         return self.get(id)
+
+    def set_aside(self, *, but: str | None = None) -> builtins.list[str]:
+        """Pause the batches that have no worker until `create` or `resume` asks, and return their ids.
+
+        A worker that is started for one batch would otherwise go on with those that somebody had stopped.
+        """
+        with self._database.write(by_index=True) as tx:
+            served = {flow for worker in registry.workers(tx) for flow in worker.releases}
+            found = (each for each in batches.unstopped(tx, self._backend.tenant) if each["id"] != but)
+            ids = [each["id"] for each in found if each["flow"] not in served and brakes.busy(tx, each)]
+            for id in ids:
+                batches.update(tx, id, stop="set_aside")
+                brakes.hold(tx, id)
+        return ids
 
     def resume(self, id: str, *, max_usd: float | None = None, uncapped: bool = False) -> Batch:
         """`max_usd` sets another cap, and `uncapped` lifts it."""

@@ -59,7 +59,9 @@ def load(database: Database, batch: Row, reading: Reading, on_progress: OnProgre
     """Returns the counts for `Accepted`."""
     counts: Counter[str] = Counter()
     position = 0
-    shared = Request(**logs.current_origin(), release=batch["release"], tier=batch["tier"])
+    shared = Request.model_validate(
+        logs.current_origin() | {name: batch[name] for name in ("release", "tier")}
+    )
     for page in reading.spool.pages(PAGE):
         # Built before the transaction, which on SQLite keeps every worker waiting.
         jobs = {entry.ident: _job(batch, entry, shared) for entry in page if entry.status is None}

@@ -75,7 +75,8 @@ def open_source(
         raise InvalidInput("--map, --set, --key, --rows, --html and --encoding are for files")
     if isinstance(given, StoredRuns):
         filters = _filters(backend, given, interface.flow)
-        same = identity("runs", *filters.values())
+        # Not the dates: "7d ago" is another time at each command.
+        same = identity("runs", *(value for by, value in filters.items() if by not in ("since", "until")))
         jobs = _stored(backend, same, filters)
         return Source(name or f"runs of {filters['flow']}", same, "stored live runs, oldest first", jobs)
     if isinstance(given, dict | bytes) or not isinstance(given, Iterable):

@@ -1,6 +1,5 @@
 """Running a file of tickets, and steering batches."""
 
-from datetime import UTC
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from stepward.cli import batch_screens as screens
 from stepward.cli.common import JSON_HELP, AsJson, By, Tenant, actor, connect, print_json, read_json
-from stepward.cli.runs import When
+from stepward.cli.runs import When, _time
 from stepward.errors import InvalidInput
 
 app = typer.Typer(name="batch", help="Run a file of tickets, and compare the results.", no_args_is_help=True)
@@ -69,8 +68,8 @@ def run(
         status=status,
         reason=reason,
         release=from_release,
-        since=since and since.replace(tzinfo=since.tzinfo or UTC),
-        until=until and until.replace(tzinfo=until.tzinfo or UTC),
+        since=_time(since),
+        until=_time(until),
     )
     if bool(file) == from_runs:
         raise InvalidInput("Give a file or --from-runs, and not both")

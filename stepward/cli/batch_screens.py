@@ -92,6 +92,7 @@ def batch(it: "Batch") -> None:
     projected = it.projected_usd if unrun else None
     hints = {
         "paused": f"stepward batch resume {it.id}",
+        "set_aside": f"Run its command again, or: stepward batch resume {it.id}",
         "capped": f"stepward batch resume {it.id} --max-usd DOLLARS",
         "unpriced": "The cap needs the model's price. Give the workers STEPWARD_PRICES, and resume.",
         "cancelled": f"stepward batch retry {it.id}",
@@ -108,7 +109,7 @@ def batch(it: "Batch") -> None:
             ),
             ("State", f"{it.state}, {it.done:,} of {many(it.runs, 'run')} done"),
             ("Rows", f"{it.rows:,}: {tally(it.counts)}"),
-            ("Reasons", tally(it.reasons)),
+            ("Reasons", tally(it.reasons | {"cancelled": 0})),
             ("People", (asks and f"{asks:,} would have gone to a reviewer or asked the customer") or None),
             ("Spend", dollars(it.usd) + (cap or "")),
             (

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from stepward.cli import batch_screens as screens
-from stepward.cli.common import console, print_json, text
+from stepward.cli.common import connect, console, print_json, text
 from stepward.cli.processes import Child, ChildFailed, Processes
 from stepward.errors import DatabaseUnavailable
 from stepward.models.batches import Batch
@@ -38,6 +38,8 @@ class Watch:
         self._console = console(stderr=True)
         self._worker: Child | None = None
         self._starts = 0
+        self._id: str | None = None
+        self._aside: list[str] = []
         self._notices: set[str] = set()
         self._seen: deque[tuple[float, int]] = deque()
         self._logged_at = self._reached_at = time.monotonic()
@@ -90,7 +92,11 @@ class Watch:
     def start_worker(self) -> None:
         """Only on the embedded default: a laptop's code must not join a production fleet unasked."""
         settings = self._settings
-        if settings.database_url or settings.broker_url or not settings.app:
+        if settings.database_url or settings.broker_url:
+            return
+        if not settings.app:
+            if not self._id:  # Before the error about a missing database or flow.
+                self._once(self._no_worker())
             return
         if self._worker:
             try:
@@ -105,6 +111,8 @@ class Watch:
             return
         else:
             self.say(f"No worker is running. Starting one for {settings.app}, until this command ends.")
+            with suppress(DatabaseUnavailable), connect() as every_tenant:
+                self._aside = every_tenant.batches.set_aside(but=self._id)
         self._starts += 1
         self._worker = self._processes.start_worker(self._client)
 
@@ -121,7 +129,7 @@ class Watch:
             self.say(line)
 
     def finish(self, id: str, wait: bool) -> None:
-        batches = self._client.batches
+        batches, self._id = self._client.batches, id
         batch = self._follow(id) if wait else batches.get(id)
         self._stop_bar()
         if not wait and not batch.at_rest:
@@ -135,7 +143,10 @@ class Watch:
     def _follow(self, id: str) -> Batch:
         while True:
             try:
-                return self._client.batches.wait(id, on_progress=self._update)
+                batch = self._client.batches.wait(id, on_progress=self._update)
+                if batch.state != "set_aside":
+                    return batch
+                self._client.batches.resume(id)
             except DatabaseUnavailable as error:
                 if time.monotonic() - self._reached_at > _OUTAGE_PATIENCE:
                     raise
@@ -144,9 +155,13 @@ class Watch:
 
     def _update(self, batch: Batch) -> None:
         now = self._reached_at = time.monotonic()
+        if not batch.at_rest:
+            self.start_worker()
+        while self._aside:
+            if (other := self._aside.pop()) != batch.id:
+                self.say(f"The unfinished batch {other} is set aside. Its own command carries it on.")
         if batch.at_rest:
             return
-        self.start_worker()
         self._notify()
         self._seen.append((now, batch.done))
         while len(self._seen) > 2 and now - self._seen[1][0] > _RATE_OVER:
@@ -167,11 +182,15 @@ class Watch:
         notices = {
             f"{each.model} is paused ({each.reason}): {each.message}" for each in self._client.fleet.paused()
         }
-        if not self._served():
-            notices.add(
-                f"No worker has the flow {self._flow}, so the batch waits. Start one: stepward worker MODULE"
-            )
-        self._once(notices)
+        self._once(notices | self._no_worker())
+
+    def _no_worker(self) -> set[str]:
+        if self._served():
+            return set()
+        settings = self._settings
+        own = not (settings.database_url or settings.broker_url or settings.app)
+        how = "Start one with `stepward worker MODULE`" + ", or set STEPWARD_APP=MODULE" * own
+        return {f"No worker has the flow {self._flow}, and nothing runs until one does. {how}."}
 
     def _once(self, notices: set[str]) -> None:
         self.say(*sorted(notices - self._notices))
