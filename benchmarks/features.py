@@ -4,6 +4,7 @@ Runs go through a Harness on SQLite. The offline model's thread is left out of t
 """
 
 import argparse
+import gc
 import threading
 import time
 from collections.abc import Callable
@@ -117,7 +118,7 @@ CASES = {
     handoffs: 20,
     result_rows: 2000,
     tools: 50,
-    steps: 50,
+    steps: 20,
     parallel_reads: 50,
     turns: 10,
 }
@@ -131,7 +132,12 @@ def engine_seconds() -> float:
 
 def measure(case: Case) -> float:
     """CPU seconds for all of the case's runs."""
-    with Harness(case.flow, case.script) as harness:
+
+    def script(request: Any) -> Turn:
+        harness.gemini.requests.clear()  # Or the engine's threads would pay to collect garbage among them.
+        return case.script(request)
+
+    with Harness(case.flow, script) as harness:
         started, runs = engine_seconds(), []
         for n in range(case.runs):
             follows = runs[-1].id if runs and case.in_one_conversation else None
@@ -152,6 +158,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     options = parser.parse_args(arguments)
     measure(approvals(1))  # Pays for imports and schemas.
+    gc.freeze()  # As a worker does.
     print(f"{'':16}{'size':>6}{'CPU-ms/run':>12}{'at 10x':>10}{'total grows':>13}")
     for make, size in CASES.items():
         if options.only and make.__name__ not in options.only:

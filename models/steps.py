@@ -41,7 +41,10 @@ class Step(Value):
 
 
 def decode(kind: str, data: str) -> Step:
-    return KINDS[kind].model_validate(loads(data))
+    """Every step is decoded again at each later one. Pydantic's own parser wins only on small ones."""
+    validator = KINDS[kind].__pydantic_validator__
+    step: Step = validator.validate_json(data) if len(data) < 2000 else validator.validate_python(loads(data))
+    return step
 
 
 class Started(Step):

@@ -5,7 +5,6 @@ the calls after it wait for it.
 """
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from stepward.controller import budget
@@ -17,6 +16,7 @@ from stepward.models.reviews import Kind
 from stepward.models.steps import Called, Concern, ErrorType, ToolError
 
 _BUILT_IN_ARGUMENT = {ESCALATE: "reason", ASK: "question"}
+_STARTS, _ENDS = re.compile(r"(?<!\w)(?<!\w[-.])"), re.compile(r"(?![-.]?\w)")
 
 
 def refusal(call: Call, kind: ErrorType, message: str, *, retryable: bool = True, **details: Any) -> Called:
@@ -94,24 +94,32 @@ def _screen(release: Release, state: State, call: Call) -> Called | None:
 
 def was_given(state: State, call: Call, value: str) -> bool:
     """Whether the model had seen this id, whole, when it made the call."""
-    whole = re.compile(rf"(?<!\w)(?<!\w[-.]){re.escape(value)}(?![-.]?\w)")
     sources = [entry.given for entry in state.history if isinstance(entry, Said)]
     for result in (each.result for each in state.all_calls() if each.turn is not call.turn):
         if result and not result.error:
             sources.append(result.output)
         elif result and result.error and result.via in ("customer", "reviewer"):
             sources.append(result.error.message)
-    return bool(value.strip()) and any(value in text and whole.search(text) for text in _texts(sources))
+    return bool(value.strip()) and _holds(sources, value)
 
 
-def _texts(sources: list[Any]) -> Iterator[str]:
-    while sources:
-        value = sources.pop()
-        kind = type(value)
-        if kind is dict:
-            sources += value.values()
-            yield from value
+def _holds(sources: list[Any], value: str) -> bool:
+    for source in sources:  # It grows as containers are opened.
+        kind = type(source)
+        if kind is str or kind is int:
+            if value in (text := str(source)) and _whole_in(value, text):
+                return True
+        elif kind is dict:
+            sources += source
+            sources += source.values()
         elif kind is list:
-            sources += value
-        elif kind is str or kind is int:
-            yield str(value)
+            sources += source
+    return False
+
+
+def _whole_in(value: str, text: str) -> bool:
+    """Without a pattern made from the value, which would be compiled afresh for every id."""
+    at = text.find(value)
+    while at >= 0 and not (_STARTS.match(text, at) and _ENDS.match(text, at + len(value))):
+        at = text.find(value, at + 1)
+    return at >= 0

@@ -29,9 +29,10 @@ DEFAULT_CAP, HIGHEST_CAP = 8192, 65536
 def decide(release: Release, state: State, now: float) -> Effect:
     if state.asked and (state.asked.kind is Kind.UNKNOWN_WRITE or not state.cancelling):
         return Wait("person")
-    if call := state.in_doubt:
+    pending = state.pending
+    if pending and (call := state.in_doubt):
         return writes.settle(state, call, now)
-    if any(call.child for call in state.pending):
+    if pending and any(call.child for call in pending):
         return Wait("child")
     if state.cancelling:
         return record(Ended(status=Status.CANCELLED, reason="cancelled"))
@@ -45,7 +46,7 @@ def decide(release: Release, state: State, now: float) -> Effect:
         return Judge(state.answer)
     if stop := _trouble(release, state):
         return stop
-    if state.pending:
+    if pending:
         return calls.next_calls(release, state, now)
     if release.routes and not state.routed and (routed := routing.conclude(release, state)):
         return routed
