@@ -6,8 +6,18 @@ from typing import Annotated
 import typer
 
 from stepward.cli import batch_screens as screens
-from stepward.cli.common import JSON_HELP, AsJson, By, Tenant, actor, connect, print_json, read_json
-from stepward.cli.runs import When, _time
+from stepward.cli.common import (
+    JSON_HELP,
+    AsJson,
+    By,
+    Tenant,
+    When,
+    actor,
+    connect,
+    print_json,
+    read_json,
+    read_time,
+)
 from stepward.errors import InvalidInput
 
 app = typer.Typer(name="batch", help="Run a file of tickets, and compare the results.", no_args_is_help=True)
@@ -68,8 +78,8 @@ def run(
         status=status,
         reason=reason,
         release=from_release,
-        since=_time(since),
-        until=_time(until),
+        since=read_time(since),
+        until=read_time(until),
     )
     if bool(file) == from_runs:
         raise InvalidInput("Give a file or --from-runs, and not both")

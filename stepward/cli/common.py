@@ -5,7 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,10 +23,13 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Tenant = Annotated[str | None, typer.Option(help="See and act for this tenant alone.")]
 Module = Annotated[str | None, typer.Argument(help="The module with your flows. Default: STEPWARD_APP.")]
 By = Annotated[str | None, typer.Option(help="Who is acting, for the record. Default: your login name.")]
+When = Annotated[
+    str | None, typer.Option(metavar="TIME", help="2030-01-31[T09:30] in UTC, or 30m, 2h, 7d ago.")
+]
 
 JSON_HELP = "JSON, @FILE, or - for standard input."
 
-UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 # Terminal codes, line separators, changes of direction, lone surrogates, and the tags that hide text.
 _CONTROL = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
@@ -56,6 +59,20 @@ def read_json(given: str, what: str) -> Any:
         raise InvalidInput(f"The {what} cannot be read from {text(given[1:])}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"The {what} is not valid JSON: {error}") from None
+
+
+def read_time(given: str | None) -> datetime | None:
+    if given is None:
+        return None
+    try:
+        if match := re.fullmatch(r"(\d+)([smhd])", given):
+            return datetime.now(UTC) - timedelta(seconds=int(match[1]) * _UNITS[match[2]])
+        at = datetime.fromisoformat(given)
+    except (ValueError, OverflowError):
+        raise InvalidInput(
+            f"{given!r} is not a time. Give one like 2030-01-31T09:30, or an age like 2h"
+        ) from None
+    return at.replace(tzinfo=at.tzinfo or UTC)
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -98,7 +115,7 @@ def moment(at: datetime | None) -> str | None:
 
 def ago(at: datetime | None) -> str:
     seconds = max(0, (datetime.now(UTC) - at).total_seconds()) if at else 0
-    unit, size = next(each for each in UNITS.items() if seconds >= 2 * each[1] or each[1] == 1)
+    unit, size = next(each for each in _UNITS.items() if seconds >= 2 * each[1] or each[1] == 1)
     return f"{seconds // size:.0f}{unit}"
 
 

@@ -1,17 +1,15 @@
 """Finding, reading and steering runs."""
 
-import re
-from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from stepward.cli import reruns
 from stepward.cli.common import (
-    UNITS,
     AsJson,
     By,
     Tenant,
+    When,
     actor,
     ago,
     connect,
@@ -19,6 +17,7 @@ from stepward.cli.common import (
     print_json,
     print_outcome,
     print_table,
+    read_time,
 )
 from stepward.errors import InvalidInput
 
@@ -28,9 +27,6 @@ if TYPE_CHECKING:
 app = typer.Typer(name="runs", help="Find, read and steer runs.", no_args_is_help=True)
 
 RunId = Annotated[str, typer.Argument(metavar="RUN")]
-When = Annotated[
-    str | None, typer.Option(metavar="TIME", help="2030-01-31[T09:30] in UTC, or 30m, 2h, 7d ago.")
-]
 
 
 @app.command("list")
@@ -70,8 +66,8 @@ def list_runs(
             key=key,
             subject=subject,
             batch_id=batch,
-            since=_time(since),
-            until=_time(until),
+            since=read_time(since),
+            until=read_time(until),
             before=before,
             limit=limit,
         )
@@ -99,20 +95,6 @@ def _route(run: "Outcome") -> str | None:
     if run.applied is None:
         return run.route
     return f"{run.route} ({'applied' if run.applied else not_applied(run)})"
-
-
-def _time(given: str | None) -> datetime | None:
-    if given is None:
-        return None
-    try:
-        if match := re.fullmatch(r"(\d+)([smhd])", given):
-            return datetime.now(UTC) - timedelta(seconds=int(match[1]) * UNITS[match[2]])
-        at = datetime.fromisoformat(given)
-    except (ValueError, OverflowError):
-        raise InvalidInput(
-            f"{given!r} is not a time. Give one like 2030-01-31T09:30, or an age like 2h"
-        ) from None
-    return at.replace(tzinfo=at.tzinfo or UTC)
 
 
 @app.command()
