@@ -17,7 +17,11 @@ def attach(engine: Engine) -> None:
     if names := _exporters():
         from stepward.workers.spans import Spans
 
-        spans = Spans(names, content=engine.settings.span_content)
+        try:
+            spans = Spans(names, content=engine.settings.span_content)
+        except (ValueError, OSError) as error:  # A dashboard's settings must not stop the tickets.
+            log.error("The OpenTelemetry settings are not valid, so no spans are sent: %s", str(error))
+            return
         engine.observers.append(spans.record)
         engine.on_close.append(spans.close)
 

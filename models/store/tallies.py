@@ -58,6 +58,8 @@ _FILTERS = {name: f"s.{name} = :{name}" for name in ("tenant", "mode", "flow", "
     "since": "s.created_at >= :since",
     "until": "s.created_at < :until",
 }
+# Open and untallied runs swing between none and many faster than the planner's statistics follow.
+_BY_INDEX = ("jit = off", "enable_seqscan = off", "max_parallel_workers_per_gather = 0")
 _BOUNDS = ("first_id", "last_id", "first_at", "last_at")
 _NOT_TALLIED = "(SELECT run_id FROM stepward_work UNION ALL SELECT run_id FROM stepward_untallied)"
 
@@ -231,7 +233,8 @@ def _snapshot(tx: Transaction) -> Iterator[None]:
     tx.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" if tx.postgres else "BEGIN")
     try:
         if tx.postgres:
-            tx.run("SET LOCAL jit = off")
+            for setting in _BY_INDEX:
+                tx.run(f"SET LOCAL {setting}")
         yield
     finally:
         tx.run("ROLLBACK")
@@ -272,8 +275,9 @@ def read(
                 found += [(edge, flow, release, loads(counts)) for flow, release, counts, *_ in rows]
                 continue
             ids = {"first_id": min(row[3] for row in rows), "last_id": max(row[4] for row in rows)}
+            # As NOT EXISTS, PostgreSQL may walk all of that table's dead rows again for each run.
             condition = f"""s.id BETWEEN :first_id AND :last_id AND {only} AND {_hour(tx, 1)} = :edge
                 AND s.ended_at IS NOT NULL
-                AND NOT EXISTS (SELECT 1 FROM stepward_untallied u WHERE u.run_id = s.id)"""
+                AND (SELECT 1 FROM stepward_untallied u WHERE u.run_id = s.id) IS NULL"""
             counted.append(_count(tx, "stepward_runs s", condition, hour, edge=edge, **ids, **values))
     return found + [(*key[2:], tally.counts) for each in counted for key, tally in each.items()]

@@ -8,12 +8,12 @@ import sys
 
 import pytest
 
-from stepward import logs
+from stepward import logs, read
 from stepward.settings import Settings
 from stepward.testing import Harness, answer, call
 from stepward.workers import telemetry
 from tests.support.docs import examples
-from tests.support.shop import shop
+from tests.support.shop import DONE, TICKET, shop
 
 PARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 
@@ -41,7 +41,7 @@ def configured(capsys):
 
 @pytest.mark.parametrize("level", ["info", "debug"])
 def test_a_line_when_a_run_needs_a_person_and_when_it_ends(configured, level):
-    read = configured(log_level=level)
+    written = configured(log_level=level)
     script = [call("get_invoice"), call("escalate", reason="SECRET"), answer(text="SECRET")]
     with Harness(shop(), script) as harness:
         telemetry.attach(harness.worker.engine)
@@ -52,7 +52,7 @@ def test_a_line_when_a_run_needs_a_person_and_when_it_ends(configured, level):
         run = harness.resume()
         harness.reviews.send_back(harness.review.id, by="ada", guidance="SECRET")
         harness.resume()
-    lines = read()
+    lines = written()
     assert "SECRET" not in "".join(lines)
     events = [json.loads(line) for line in lines]
     told = [event for event in events if event["level"] == "info"]
@@ -64,8 +64,30 @@ def test_a_line_when_a_run_needs_a_person_and_when_it_ends(configured, level):
     assert told[0].keys() == json.loads(examples("docs/observability.md", "json")[0]).keys()
 
 
+def test_a_tools_own_lines_carry_the_runs_ids(configured):
+    @read
+    def in_a_thread() -> None:
+        """Log."""
+        logging.getLogger("shop.tools").info("Looking")
+
+    @read
+    async def on_a_loop() -> None:
+        """Log."""
+        logging.getLogger("shop.tools").info("Looking")
+
+    lines = configured()
+    with Harness(shop(in_a_thread, on_a_loop), [call("in_a_thread"), call("on_a_loop"), DONE] * 2) as harness:
+        wanted = []
+        for request_id in ("req-81", None):
+            with logs.origin(request_id=request_id):
+                wanted += [(harness.client.submit("shop", TICKET).id, request_id)] * 2
+            harness.work()
+    events = [event for event in map(json.loads, lines()) if event["logger"] == "shop.tools"]
+    assert [(event["run_id"], event.get("request_id")) for event in events] == wanted
+
+
 def test_no_library_and_no_exception_gets_text_into_the_log(configured):
-    read, secret = configured(log_level="debug"), "SECRET"
+    written, secret = configured(log_level="debug"), "SECRET"
     error = ValueError(secret)
     logging.getLogger("celery.app.trace").info("Task succeeded")
     logging.getLogger("httpx").debug("Sent a body")
@@ -80,7 +102,7 @@ def test_no_library_and_no_exception_gets_text_into_the_log(configured):
     loop = asyncio.new_event_loop()
     loop.call_exception_handler({"message": "Lost", "exception": error, "future": secret})
     loop.close()
-    lines = read()
+    lines = written()
     assert secret not in "".join(lines)
     events = [json.loads(line) for line in lines]
     assert [event["event"] for event in events[1:6]] == [
@@ -94,10 +116,10 @@ def test_no_library_and_no_exception_gets_text_into_the_log(configured):
 
 
 def test_text_is_one_line_without_terminal_codes(configured):
-    read = configured(log_format="text")
+    written = configured(log_format="text")
     with logs.origin(request_id="req-81"):
         logging.getLogger("stepward.api").info("One\n\x1b[2JTwo", extra={"tenant": "a\nb"})
-    (line,) = read()
+    (line,) = written()
     assert "One\\n\\x1b[2JTwo" in line and "request_id=req-81" in line
 
 

@@ -127,8 +127,15 @@ def test_nothing_is_attached_when_spans_are_off(collector, monkeypatch, setting)
         assert harness.worker.engine.on_close == before
 
 
-def test_a_missing_exporter_is_reported_and_runs_go_on(collector, monkeypatch, caplog):
-    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "absent")
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("OTEL_TRACES_EXPORTER=absent", "absent is not installed"),
+        ("OTEL_BSP_MAX_QUEUE_SIZE=1", "max_queue_size"),
+    ],
+)
+def test_a_bad_setting_is_reported_and_runs_go_on(collector, monkeypatch, caplog, setting, said):
+    monkeypatch.setenv(*setting.split("="))
     with traced(shop(), [DONE]) as harness:
         assert harness.run(TICKET).status == "completed"
-    assert "absent is not installed" in caplog.text
+    assert said in caplog.text
