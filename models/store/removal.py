@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from stepward.models.encoding import first_id_at
-from stepward.models.store import batches
+from stepward.models.store import batches, tallies
 from stepward.models.store.database import Transaction
 
 _BY_RUN = ("steps", "inbox", "work", "deliveries", "scores", "untallied", "batch_flights")
@@ -19,6 +19,7 @@ def families(tx: Transaction, roots: Collection[str]) -> list[str]:
 def remove(tx: Transaction, roots: Collection[str]) -> int:
     """Returns how many runs went. The ledger of writes stays."""
     ids = families(tx, roots)
+    tallies.before_removal(tx, ids)
     reviews = tx.tuples("DELETE FROM stepward_reviews WHERE root_id = ANY(:ids) RETURNING id", ids=roots)
     tx.run("DELETE FROM stepward_acts WHERE review_id = ANY(:ids)", ids=[id for (id,) in reviews])
     for table in _BY_RUN:

@@ -11,6 +11,7 @@ from stepward import InvalidInput
 from stepward.cli import build
 from stepward.examples import standin
 from stepward.examples.billing import billing
+from stepward.examples.refunds import refunds
 from stepward.producers.batches import Batches
 from tests.batches.test_results import read
 from tests.support.docs import examples
@@ -62,7 +63,7 @@ def test_each_helpdesks_command_gives_the_expected_tickets(site, cli, tmp_path):
 
 
 def test_the_manuals_other_examples_run(site, cli, tmp_path, capsys):
-    site.deploy(billing)
+    site.deploy(refunds)
     site.gemini.script = standin.script
     (tmp_path / "tickets.csv").write_text(examples("docs/batches.md", "csv")[0])
     exec(examples("docs/batches.md")[0], scope := {})
@@ -70,11 +71,13 @@ def test_the_manuals_other_examples_run(site, cli, tmp_path, capsys):
     assert len(read(tmp_path / "results.xlsx")) == 4
 
     diff, stored = examples("docs/batches.md", "text")
-    other = cli("run billing tickets.csv --live --json")["id"]
+    other = cli("run refunds tickets.csv --live --json")["id"]
     shown = cli(diff.replace("BATCH_A", scope["batch"].id).replace("BATCH_B", other))
     assert re.search(r"Compared +3 tickets", shown) and (tmp_path / "changes.xlsx").exists()
     cli(stored)
-    assert "1042" in [row["key"] for row in read(tmp_path / "again.csv")]
+    in_review = [row.key for row in site.batches.results(other) if row.status == "in_review"]
+    assert [row["key"] for row in read(tmp_path / "again.csv")] == in_review
+    assert "kept, 0 new" in cli(stored)
 
 
 def test_a_batch_is_steered_from_the_command_line(site, cli, tmp_path):
