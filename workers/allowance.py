@@ -29,9 +29,19 @@ class Allowance:
         """A second's worth, such that a burst and a minute's flow together stay within the limit."""
         return (self.limit - self.burst + 1) / 60
 
-    def wanted(self, queued: float) -> int:
+    @property
+    def _in_hand(self) -> int:
         """Half of the burst is kept in workers' hands, so that a call seldom waits for the database."""
-        return max(0, math.ceil(self.burst // 2 // self.workers + queued - self.stock))
+        return self.burst // 2 // self.workers
+
+    def wanted(self, queued: float) -> int:
+        return max(0, math.ceil(self._in_hand + queued - self.stock))
+
+    def share_among(self, workers: int) -> None:
+        """Let go of what was drawn for a smaller fleet, or each new worker would add to the burst."""
+        grown, self.workers = workers > self.workers, workers
+        if grown:
+            self.stock = min(self.stock, self._in_hand)
 
     def draw(self, tx: Transaction, wanted: int) -> tuple[int, float]:
         return quotas.draw(tx, self.name, wanted, size=self.burst - self.burst // 2, rate=self.rate)

@@ -27,6 +27,7 @@ class Breaker:
         self.in_flight = 0
         # Counts the stops. A call that left before the last one says nothing of how things are now.
         self.era = 0
+        self._first_stop = 0  # The era in which this pause began.
         self.probe_at = 0.0
         self._window = math.inf
         self._safe = 0.0
@@ -38,12 +39,14 @@ class Breaker:
         return 0 if now < self.probe_at else max(0, self._window - self.in_flight)
 
     def succeeded(self, era: int, now: float) -> None:
-        if era != self.era:
+        # Another worker's errors may be its own network's, so a probe that got through outweighs them.
+        doubted = self.heard and self.pause and self.pause.reason != "rate_limited"
+        if era != self.era and not (doubted and era >= self._first_stop):
             return
         self._failing.clear()
         if self.pause:
             log.info("%s answers again", self.name)
-            self.pause, self._strikes, self._mended_at = None, 0, now
+            self.pause, self._strikes, self.probe_at, self._mended_at = None, 0, 0, now
         # It doubles with each round of calls up to half of what was out at the stop, then grows slowly.
         self._window += 1 if self._window < self._safe else _GROWTH
 
@@ -55,8 +58,6 @@ class Breaker:
         self._failing.add(run_id)
         if not (certain or self.pause or len(self._failing) >= RUN_OF_FAILURES):
             return
-        if not self.pause or self.pause.reason != outage.reason:
-            log.warning("Calls to %s are held back: %s", self.name, outage.reason)
         self._strikes += 1
         fields = {
             "model": self.name,
@@ -70,7 +71,9 @@ class Breaker:
         self._stop(Pause.model_validate(fields), now, heard=False)
 
     def hear(self, pause: Pause, now: float) -> None:
-        """Stop for what another worker has met, unless this one has met worse."""
+        """Stop for what another worker has met, unless this one has met worse, or got through since."""
+        if pause.reason != "rate_limited" and pause.since.timestamp() < self._mended_at:
+            return
         if pause.until.timestamp() > max(now, self._until + 0.001) and (not self.pause or self.pause.shared):
             self._stop(pause, now, heard=True)
 
@@ -85,8 +88,10 @@ class Breaker:
         return self.pause.until.timestamp() if self.pause else 0
 
     def _stop(self, pause: Pause, now: float, *, heard: bool) -> None:
+        if not self.pause or self.pause.reason != pause.reason:
+            log.warning("Calls to %s are held back: %s", self.name, pause.reason)
         if not self.pause:
-            self._safe = max(4, self.in_flight / 2)
+            self._safe, self._first_stop = max(4, self.in_flight / 2), self.era + 1
         self.pause, self.heard, self._window = pause, heard, 1
         self.probe_at = min(self._until, now + LONGEST_SILENCE)
         self.era += 1

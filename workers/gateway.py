@@ -108,7 +108,7 @@ class Gateway:
         self, run: ActiveRun, model: str, body: bytes, flex: bool
     ) -> dict[str, Any] | Outage | str:
         """The response, an outage, or why the request was refused."""
-        timeout = FLEX_TIMEOUT if flex else self._timeout
+        timeout = max(FLEX_TIMEOUT, self._timeout) if flex else self._timeout
         left = run.state.deadline - run.now() if run.state.deadline else math.inf
         try:
             async with asyncio.timeout(min(timeout, left)):

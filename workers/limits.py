@@ -80,7 +80,7 @@ class Limits:
             return None
         stream, started = Stream.of(state.job), state.own.model_calls > 0
         self.held.setdefault(stream, {})[gate, ticket.breaker] = now
-        patience = PATIENCE_UNDER_WAY if started else PATIENCE
+        patience: float = PATIENCE_UNDER_WAY if started else PATIENCE
         if state.deadline:
             patience = min(patience, state.deadline - now)
         if not capped and gate.room(ticket.breaker, stream, now, patience, started):
@@ -151,7 +151,10 @@ class Limits:
             spending.reported, spending.day = news.spent, now // DAY
             for (allowance, _), (taken, level) in zip(draws, news.drawn, strict=True):
                 allowance.stock += taken
-                allowance.level, allowance.seen_at, allowance.workers = level, now, news.workers
+                allowance.level, allowance.seen_at = level, now
+            for gate in self._gates.values():
+                for allowance in filter(None, (gate.requests, gate.tokens)):
+                    allowance.share_among(news.workers)
             for pause in news.pauses:
                 if pause.shared:
                     gate = self.gate(pause.model.partition(" ")[0])
@@ -171,7 +174,7 @@ class Limits:
             return _News(
                 pauses=quotas.paused(tx),
                 spent=quotas.spent(tx, now) if self.spending.cap else 0,
-                workers=max(1, len(registry.workers(tx))) if draws else 1,
+                workers=max(1, len(registry.workers(tx))) if self._limited else 1,
                 drawn=[allowance.draw(tx, wanted) for allowance, wanted in draws],
             )
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import ssl
 import urllib.request
 from functools import cache
@@ -34,10 +35,13 @@ class Gemini:
         self.loop = asyncio.get_running_loop()
         # Left alone, aiohttp reads the proxy settings and .netrc for every call.
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_socket),
+            cookie_jar=aiohttp.DummyCookieJar(),
         )
         try:
             self._api = api = _connect(base_url, self._session, options)
+            # A redirect would carry the key and the customer's text to whatever host it names.
+            api._async_client_session_request_args["allow_redirects"] = False
             if proxy := _proxy_for(api._http_options.base_url or ""):
                 api._async_client_session_request_args["proxy"] = proxy
         except ConfigurationError:
@@ -99,6 +103,15 @@ def _connect(
     if api.is_default_api_version and not api.vertexai:
         api._http_options.api_version = "v1beta"  # The SDK's own default, v1, lacks the -latest aliases.
     return api
+
+
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A flex call can be silent for 15 minutes, and a NAT forgets an idle connection after about four."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_KEEPIDLE"):
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+    return made
 
 
 @cache

@@ -43,7 +43,7 @@ def test_a_routed_refund_and_a_follow_up(tmp_path):
     flow = Flow(
         Contract("live", input=Ticket, output=Reply),
         model=os.environ.get("STEPWARD_TEST_MODEL", MODEL),
-        prompt="Refund the whole of the newest invoice when asked to. Always answer with the refund's receipt.",
+        prompt="Refund the newest invoice in full when asked to. Always answer with the refund's receipt.",
         tools=[get_invoice, refund],
         routes=[
             Route("refund", "Wants money back", phases=[get_invoice, refund]),

@@ -8,6 +8,7 @@ import pytest
 
 from stepward.errors import ConfigurationError
 from stepward.models.migrations import migrate
+from stepward.models.store import quotas, registry
 from stepward.models.store.database import Database
 from stepward.models.wakeups import Stream
 from stepward.settings import Limit, Price
@@ -51,6 +52,18 @@ def test_workers_together_stay_within_the_limit_in_every_minute_and_use_most_of_
     assert len(calls) >= 0.85 * 5 * limit
 
 
+def test_a_worker_gives_up_stock_when_the_fleet_grows():
+    with Harness(flow, limits={MODEL: Limit(requests=1200)}) as h:
+        allowance = h.worker.engine.gateway._limits.gate(MODEL).requests
+        h.work()
+        assert allowance.stock == 60
+        with h.database.write() as tx:
+            for name in "abc":
+                registry.beat(tx, name, 1, 0, {})
+        h.work()
+        assert allowance.stock == 15
+
+
 def test_a_request_limit_paces_runs_and_loses_none(no_patience):
     with Harness(flow, Switch(), limits={MODEL: Limit(requests=2)}) as h:
         runs = submit(h, 4)
@@ -88,6 +101,16 @@ def test_the_daily_cap_outlasts_a_restart_and_ends_at_midnight():
         assert (pause.model, pause.reason, pause.until.hour) == ("*", "daily_spend", 0)
         assert "$2" in pause.message
         assert h.advance(4 * 3600).status == "completed" and reasons(h) == []
+
+
+def test_a_worker_that_stops_reports_its_last_spend():
+    with Harness(flow, Switch(COSTLY), daily_usd=1, prices=DOLLAR_A_CALL) as h:
+        engine = h.worker.engine
+        engine.call(engine.step(submit(h, 1)[0].id))  # Without the sweep that would report it.
+        h.worker.close()
+        h._workers.clear()
+        with h.database.read() as tx:
+            assert quotas.spent(tx, tx.now()) == pytest.approx(1)
 
 
 def test_batches_leave_the_last_of_the_daily_cap_to_live_runs():
@@ -128,6 +151,22 @@ def test_scattered_errors_stop_nobody_and_a_run_of_them_does():
         assert breaker.pause is None
         breaker.failed(0, f"run {number}", down, now=0)
     assert breaker.pause.shared
+
+
+@pytest.mark.parametrize(("reason", "goes_on"), [("model_unavailable", True), ("rate_limited", False)])
+def test_a_worker_behind_a_broken_proxy_stops_the_others_only_once(reason, goes_on):
+    sick, well, outage = Breaker(MODEL), Breaker(MODEL), Outage(reason, "", 30)
+    for number in range(5):
+        sick.failed(0, f"run {number}", outage, now=100)
+    well.hear(sick.pause, now=101)
+    assert well.room(129) == 0 and well.room(130) == 1
+    probe = well.era
+    sick.failed(sick.era, "run", outage, now=130)
+    well.hear(sick.pause, now=131)
+    well.succeeded(probe, now=132)
+    sick.failed(sick.era, "run", outage, now=160)
+    well.hear(sick.pause, now=161)
+    assert (well.room(162) > 0) is goes_on
 
 
 def served(*waiting):

@@ -3,7 +3,7 @@
 import pytest
 
 from stepward import Unavailable, read
-from stepward.testing import Harness, call, conversation, drop, fault, finish, hang, raw
+from stepward.testing import Harness, OfflineGemini, call, conversation, drop, fault, finish, hang, raw
 from stepward.workers.outages import classify
 from tests.gemini.support import (
     BAD_KEY,
@@ -133,6 +133,38 @@ def test_a_backlog_stays_in_the_database_during_a_pause_and_its_traces_do_not_gr
         runs[-1].cancel()
         h.work()
         assert runs[-1].outcome().status == "cancelled" and gemini.turn is BAD_KEY
+
+
+def test_a_new_worker_keeps_to_a_429_but_tries_its_own_key(play):
+    for trouble, calls in ((fault(429, retry_delay=3000), 1), (BAD_KEY, 2)):
+        h = play(flow, Switch(trouble))
+        h.run(TICKET)
+        h.last.cancel()
+        h.deploy(flow)
+        h.run(TICKET)
+        assert len(h.gemini.requests) == calls
+
+
+def test_a_gateways_retry_after_header_is_honoured(play):
+    h = play(flow, raw("Slow down.", 429, {"Retry-After": "90", "Content-Type": "text/plain"}), DONE)
+    h.run(TICKET)
+    assert not h.advance(60).status.settled and h.advance(60).status == "completed"
+
+
+@pytest.mark.parametrize("page", ["<html>", b"\xff\xfe"])
+def test_a_proxys_error_page_is_an_outage(play, page):
+    h = play(flow, raw(page, 502), raw(page, 502, {"Content-Type": "text/html"}), DONE)
+    h.run(TICKET)
+    h.advance(60)
+    assert h.advance(60).status == "completed"
+    assert [stall.reason for stall in stalls(h.last)] == ["model_unavailable"] * 2
+
+
+def test_a_redirect_is_not_followed(play):
+    with OfflineGemini(Switch()) as elsewhere:
+        address = f"{elsewhere.url}/v1beta/models/{MODEL}:generateContent"
+        h = play(flow, raw({}, 307, {"Location": address}))
+        assert not h.run(TICKET).status.settled and elsewhere.requests == []
 
 
 def test_a_pause_shows_neither_the_key_nor_a_proxys_page():

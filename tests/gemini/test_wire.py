@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 
 import pytest
 from google import genai
@@ -120,6 +121,18 @@ def test_the_proxy_in_the_environment_is_used(gemini, monkeypatch):
         monkeypatch.delenv("NO_PROXY")
         post(gemini, **BACKENDS["developer"])
         assert (len(gemini.requests), len(proxy.requests)) == (1, 1)
+
+
+def test_a_silent_connection_is_kept_alive(gemini):
+    async def option():
+        client = sdk.Gemini(gemini.url, **BACKENDS["developer"])
+        await client.generate(MODEL, BODY, 120)
+        (((protocol, _),),) = client._session.connector._conns.values()
+        found = protocol.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        await client.close()
+        return found
+
+    assert asyncio.run(option())
 
 
 def test_a_key_with_a_stray_character_is_refused_at_start_up_and_not_shown(gemini):
