@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic_core import to_json
 
 from stepward.models.cards import CARD_WORD, SHORTEST, mask_cards
 
@@ -14,6 +15,11 @@ _MASK = re.compile(r"\[redacted\]|\[card ending \d{4}\]")
 _MASK_LENGTH = len("[card ending 0000]")
 _MAX_PASSES = 8
 _SMALLEST_CARD = 10 ** (SHORTEST - 1)
+
+# Leaves a 0 for whatever may be a digit, in any script, and the quotes that end each string.
+_AS_ZERO = bytes(byte if byte == ord('"') else ord("0") for byte in range(256))
+_NO_DIGIT = bytes(set(range(0xC0)) - set(b'0123456789"'))
+_LONG_FLOAT = re.compile(rb"e\+?1[2-8]")
 
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z\d])(?=[A-Z])")
 _IDENTIFIER = re.compile(
@@ -60,6 +66,8 @@ class Redaction(BaseModel):
 
         A masked value is a string, even where it was a number or an object.
         """
+        if not (self.patterns or self.fields or _may_hold_card(value)):
+            return value
         return self._value(value, "text")
 
     def _text(self, text: str, kind: _Kind) -> str:
@@ -107,6 +115,15 @@ class Redaction(BaseModel):
             result[new_key] = new_value = self._value(value, kind)
             changed = changed or new_key is not key or new_value is not value
         return result if changed else mapping
+
+
+def _may_hold_card(value: Any) -> bool:
+    """Whether any one string or number has enough digits. Far quicker than walking a large result."""
+    try:
+        text = to_json(value)
+    except ValueError:
+        return True
+    return b"0" * SHORTEST in text.translate(_AS_ZERO, _NO_DIGIT) or bool(_LONG_FLOAT.search(text))
 
 
 def _mask_match(match: re.Match[str]) -> str:

@@ -66,7 +66,7 @@ class Engine:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._trying_suspect = False
 
-        prices = Prices(settings.prices)
+        prices = Prices(settings.prices, capped=settings.daily_usd is not None)
         self.releases = Releases(flows, settings.router_model, prices, database)
         self.loop = uvloop.new_event_loop()
         threading.Thread(target=self.loop.run_forever, name="stepward-engine", daemon=True).start()
@@ -75,7 +75,7 @@ class Engine:
         self.user = UserCode()
         self.deps = self._open_lifespans(deps or {})
         self.performers = {
-            "live": LivePerformer(self.user, database),
+            "live": LivePerformer(self.user, database, flows),
             "rehearsal": Performer(self.user),
             "eval": Performer(self.user),
         }
@@ -176,6 +176,7 @@ class Engine:
 
     def close(self) -> None:
         self.drain(0)
+        self.gateway.close()
         self.committer.close()
         for close in self.on_close:
             close()

@@ -54,8 +54,9 @@ class Service:
         self._courier.on_done = self._deliveries.hurry
         engine.observers.append(self._hurry_deliveries)
         self._renewal = Duty("renew", settings.lease_seconds / 5, engine.renew_leases)
+        self._heartbeat = Duty("beat", HEARTBEAT, self._beat)
         self._duties = [
-            Duty("beat", HEARTBEAT, self._beat),
+            self._heartbeat,
             Duty("admit", admit.EVERY, partial(admit.admit, engine)),
             Duty("rescue", rescue.EVERY, rescue.Rescuer(engine, Broker(settings).depth)),
             Duty("expire", expire.EVERY, partial(expire.expire, engine)),
@@ -103,6 +104,7 @@ class Service:
             self._renewal.stop()
             self._outgoing.put(None)
             self._publisher.join(2)
+            self._heartbeat.stop(patience=1)  # Or a beat in flight could land after the leave.
             with suppress(DatabaseUnavailable), self._database.write() as tx:
                 registry.leave(tx, self._id)
 

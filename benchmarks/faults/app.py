@@ -17,7 +17,7 @@ from stepward.testing.request import Request
 from stepward.testing.script import Turn
 
 MODES = ("idempotent", "reconciled", "plain")
-Point = Literal["read", "check", "before", "after"]
+Point = Literal["read", "check", "before", "after", "answer"]
 
 
 class Ticket(BaseModel):
@@ -87,7 +87,12 @@ def refund_plain(ctx: Context[Ticket]) -> bool:
     return pay(ctx.input)
 
 
-flow = Flow(STORM, prompt="Refund.", tools=[look_up, refund_idempotent, refund_reconciled, refund_plain])
+flow = Flow(
+    STORM,
+    prompt="Refund.",
+    tools=[look_up, refund_idempotent, refund_reconciled, refund_plain],
+    checks=[lambda ctx, _: reach(ctx.input, "answer")],
+)
 
 
 def model(world: World, latency: float) -> Callable[[Request], Turn]:

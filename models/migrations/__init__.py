@@ -5,6 +5,7 @@ from uuid import uuid4
 
 from alembic import command
 from alembic.config import Config
+from alembic.util import CommandError
 from sqlalchemy import Connection, create_engine, exc, text
 from sqlalchemy.pool import NullPool
 
@@ -24,9 +25,12 @@ def migrate(database: Database) -> None:
     """Safe to run from several processes at once."""
     if not database.postgres:
         path = Path(database.url.database or "")
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not path.exists():
-            path.touch(mode=0o600)
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not path.exists():
+                path.touch(mode=0o600)
+        except OSError as error:
+            raise _failed(database, error.strerror) from error
     options = {"connect_timeout": 3} if database.postgres else {"timeout": 30, "isolation_level": None}
     engine = create_engine(database.url, poolclass=NullPool, connect_args=options)
     try:
@@ -43,6 +47,12 @@ def migrate(database: Database) -> None:
             connection.commit()
             if not database.postgres:
                 connection.execute(text("PRAGMA journal_mode = WAL"))
-    except exc.OperationalError as error:
-        cause = str(error.orig).strip().partition("\n")[0]
-        raise DatabaseUnavailable(f"The database at {database} cannot be migrated: {cause}") from error
+    except exc.DBAPIError as error:
+        raise _failed(database, error.orig) from error
+    except CommandError as error:
+        raise _failed(database, f"it is newer than this Stepward. {error}") from error
+
+
+def _failed(database: Database, cause: object) -> DatabaseUnavailable:
+    first_line = str(cause).strip().partition("\n")[0]
+    return DatabaseUnavailable(f"The database at {database} cannot be migrated: {first_line}")

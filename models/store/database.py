@@ -1,5 +1,6 @@
 """Connections and transactions, on PostgreSQL and SQLite alike."""
 
+import math
 import os
 import sqlite3
 import threading
@@ -13,6 +14,7 @@ from sqlalchemy import exc, make_url
 from sqlalchemy.pool import QueuePool
 
 from stepward.errors import ConfigurationError, DatabaseUnavailable
+from stepward.models.store import forks
 from stepward.models.store.dialect import translate
 
 Row = dict[str, Any]
@@ -99,6 +101,8 @@ class Database:
     def _open(self) -> None:
         self._pid = os.getpid()
         self._pool = QueuePool(self._connect, self._connections, 0, timeout=10, use_lifo=True)
+        if not self.postgres:
+            forks.pools.add(self._pool)
         # SQLite's own busy handler polls; a lock hands over at once.
         self._writer = nullcontext() if self.postgres else threading.Lock()
 
@@ -112,8 +116,12 @@ class Database:
         if not path.exists():
             raise self._not_created()
         connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
-        connection.execute("PRAGMA synchronous = FULL")
+        try:
+            connection.execute("PRAGMA synchronous = FULL")
+        except sqlite3.DatabaseError as error:
+            raise DatabaseUnavailable(f"The database at {self} cannot be opened: {error}") from None
         connection.execute("PRAGMA secure_delete = ON")
+        connection.create_function("ln", 1, math.log, deterministic=True)  # Not every build has it.
         return connection
 
     def _not_created(self) -> DatabaseUnavailable:
@@ -126,9 +134,12 @@ class Database:
         if self._pid != os.getpid():
             self._inherited.append(self._pool)  # Closing these would end the parent's sessions.
             self._open()
+        if not self.postgres:
+            with forks.gate:
+                return self._pool.connect()
         while True:
             connection: Any = self._pool.connect()
-            if not self.postgres or not connection.driver_connection.hung_up():
+            if not connection.driver_connection.hung_up():
                 return connection
             connection.invalidate()
 

@@ -8,6 +8,8 @@ import psycopg
 from psycopg import errors
 from sqlalchemy import URL
 
+from stepward.errors import ConfigurationError
+
 FAULTS: tuple[type[Exception], ...] = (psycopg.OperationalError, errors.IdleInTransactionSessionTimeout)
 _DEFAULTS: dict[str, Any] = {
     "connect_timeout": 3,
@@ -25,7 +27,10 @@ class Connection(psycopg.Connection[Any]):
     def open(cls, url: URL) -> "Connection":
         given = url.translate_connect_args(username="user", database="dbname")
         options: dict[str, Any] = {**_DEFAULTS, **given, **url.query}
-        connection = cls.connect(autocommit=True, **options)
+        try:
+            connection = cls.connect(autocommit=True, **options)
+        except psycopg.ProgrammingError as error:
+            raise ConfigurationError(f"STEPWARD_DATABASE_URL is not valid: {str(error).strip()}") from None
         connection.options = options
         return connection
 

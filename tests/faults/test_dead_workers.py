@@ -14,7 +14,7 @@ def test_a_write_is_never_repeated_wherever_its_worker_stops(open_site, fault, e
     (first,) = site.start_workers(1)
     runs = {
         (mode, point): site.submit(f"{mode}-{point}", mode=mode, hold=point)
-        for mode, point in product(MODES, ("check", "before", "after"))
+        for mode, point in product(MODES, ("check", "before", "after", "answer"))
     }
     until(lambda: all(map(site.world.is_held, site.tickets.values())), 60, site.fleet.log)
     first.kill() if fault == "kill" else site.freeze(first)

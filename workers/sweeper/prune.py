@@ -19,5 +19,6 @@ class Pruner:
             roots = removal.expired(tx, self._age, self._after, _AT_ONCE)
             if roots:
                 removal.remove(tx, roots)
+            more = removal.expire_batch(tx, self._age)
         self._after = roots[-1] if len(roots) == _AT_ONCE else ""
-        return _BETWEEN if roots else EVERY
+        return _BETWEEN if roots or more else EVERY
