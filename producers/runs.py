@@ -51,7 +51,8 @@ class Runs:
     ) -> Sequence[Outcome]:
         """Newest first. `applied=False` finds forced actions that did not happen.
 
-        `text` is a run's id, key or subject, or words in its input. `before` is the last id of the page before.
+        `text` is a run's id, key or subject, or words in its input.
+        `before` is the last id of the page before.
         """
         if status is not None and status not in tuple(Status):
             raise InvalidInput("There is no such status", {"status": f"must be one of {', '.join(Status)}"})

@@ -110,15 +110,6 @@ def waiting(site):
     return len(site.client.backend.poller._waiters)
 
 
-def django_database(database):
-    url = database.url
-    if not database.postgres:
-        options = {"transaction_mode": "IMMEDIATE"}
-        return {"ENGINE": "django.db.backends.sqlite3", "NAME": url.database, "OPTIONS": options}
-    where = {"NAME": url.database, "USER": url.username, "HOST": url.host, "PORT": url.port}
-    return {"ENGINE": "django.db.backends.postgresql"} | where
-
-
 def fields(response, status=422):
     assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json")
     assert response.json()["status"] == status

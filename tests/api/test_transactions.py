@@ -14,7 +14,8 @@ from stepward import AsyncClient, Conflict, InvalidInput, Submission
 from stepward.errors import ConfigurationError
 from stepward.models.migrations import migrate
 from stepward.models.store.database import Database
-from tests.api.conftest import django_database, ticket
+from tests.api.conftest import ticket
+from tests.api.django_settings import django_database
 
 pytestmark = pytest.mark.filterwarnings("ignore:Accessing the database during app initialization")
 

@@ -1,0 +1,1 @@
+"""The application that the examples in the docs import."""

@@ -1,0 +1,5 @@
+handled = {}
+
+
+async def handle_once(id, event):
+    handled.setdefault(id, event)
