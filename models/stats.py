@@ -73,5 +73,6 @@ class Report(Value):
     mode: str
     total: Numbers
     flows: tuple[Numbers, ...]
-    releases: tuple[Numbers, ...]  # Newest first. A run that has not started is in none of these.
+    # Those that get new runs, then the newest. A run that has not started is in none of these.
+    releases: tuple[Numbers, ...]
     series: tuple[Numbers, ...]  # Each hour or UTC day, oldest first and with no gaps, if asked for.

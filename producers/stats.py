@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from stepward.errors import InvalidInput
 from stepward.models.runs import Mode, Status
 from stepward.models.stats import Numbers, Percentiles, Report, ReviewNumbers, ToolNumbers
-from stepward.models.store import registry, tallies
+from stepward.models.store import promotions, registry, tallies
 from stepward.models.store.tallies import HOUR, Counts
 from stepward.producers.backend import Backend
 from stepward.producers.releases import find, known_flow
@@ -64,6 +64,13 @@ class Stats:
                 tx, hours, begin, end, tenant=self._backend.tenant, mode=mode, flow=flow, release=release
             )
             stored = registry.versions(tx, {id for _, _, id, _ in rows})
+            pins = promotions.pins(tx)
+            serving = {
+                id
+                for name in {name for name, _, _ in stored}
+                for id in (pins[name].shares if name in pins else registry.in_code(tx, name))
+            }
+        stored.sort(key=lambda each: (each[0], each[1] not in serving))
         by_release = _sums(((name, id), counts) for _, name, id, counts in rows)
         by_flow = _sums((name, counts) for (name, _), counts in by_release.items())
         series = []

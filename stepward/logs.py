@@ -1,5 +1,6 @@
 """Structured logs, and the origin of a submission."""
 
+import json
 import logging
 import re
 import sys
@@ -7,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import UTC, datetime
 from typing import Any
 
 from stepward.settings import Settings
@@ -65,26 +67,11 @@ def describe(error: BaseException) -> str:
 
 def configure(settings: Settings) -> None:
     """Send this process's logs to stderr, in place of any handlers that it had."""
-    import structlog
-
     terminal = sys.stderr.isatty()
     as_text = settings.log_format == "text" or (settings.log_format == "auto" and terminal)
-    render: list[Any] = [structlog.processors.JSONRenderer()]
-    if as_text:
-        render = [_escape, structlog.dev.ConsoleRenderer(colors=terminal, sort_keys=False, pad_event_to=0)]
     handler = logging.StreamHandler()
     handler.addFilter(_withhold)
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=[
-                structlog.processors.TimeStamper("iso"),
-                structlog.stdlib.add_log_level,
-                structlog.stdlib.add_logger_name,
-                _add_fields,
-            ],
-            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *render],
-        )
-    )
+    handler.setFormatter(_Text(terminal) if as_text else _Json())
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     logging.basicConfig(handlers=[handler], level=level, force=True)
     for name in _LIBRARIES:
@@ -130,16 +117,41 @@ def _template(record: logging.LogRecord) -> str:
     return "A library's message is withheld, since it could quote a customer"
 
 
-def _add_fields(_: object, __: str, event: Any) -> Any:
-    extra = {name: value for name, value in vars(event["_record"]).items() if name not in _STANDARD}
+def _event(record: logging.LogRecord) -> dict[str, Any]:
+    event = {
+        "event": record.getMessage(),
+        "timestamp": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")[:-6]
+        + "Z",
+        "level": record.levelname.lower(),
+        "logger": record.name,
+    }
+    extra = {name: value for name, value in vars(record).items() if name not in _STANDARD}
     run_id, request_id = _run.get()
     fields = {"run_id": run_id, "request_id": (_origin.get() or {}).get("request_id", request_id)} | extra
     return event | {name: value for name, value in fields.items() if value is not None and name not in event}
 
 
-def _escape(_: object, __: str, event: Any) -> Any:
+class _Json(logging.Formatter):
+    """There is a line for each run, on the engine's loop, so it goes through no chain of processors."""
+
+    _encode = json.JSONEncoder(default=repr).encode
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._encode(_event(record))
+
+
+class _Text(logging.Formatter):
     """One record is one line, and holds no terminal codes."""
-    return {
-        name: _CONTROL.sub(lambda match: repr(match[0])[1:-1], value) if isinstance(value, str) else value
-        for name, value in event.items()
-    }
+
+    def __init__(self, colours: bool) -> None:
+        from structlog.dev import ConsoleRenderer
+
+        super().__init__()
+        self._render = ConsoleRenderer(colors=colours, sort_keys=False, pad_event_to=0)
+
+    def format(self, record: logging.LogRecord) -> str:
+        event = {
+            name: _CONTROL.sub(lambda match: repr(match[0])[1:-1], value) if isinstance(value, str) else value
+            for name, value in _event(record).items()
+        }
+        return self._render(None, event["level"], event)

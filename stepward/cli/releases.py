@@ -174,4 +174,4 @@ def check(
                 typer.echo(f"  Open runs: {len(each.runs):,}\n    " + "\n    ".join(each.runs[:_SHOWN]))
             if len(each.runs) > _SHOWN:
                 typer.echo("    and more, which --json has.")
-    raise typer.Exit(bool(found))
+    raise typer.Exit(1 if found else 0)

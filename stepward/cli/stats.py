@@ -50,7 +50,7 @@ def stats(
         _print_columns(whole, shown if len(own) == 1 and own[0].runs == whole.runs else [whole, *shown])
         if len(own) > len(shown):
             typer.echo(
-                f"Older releases in `all`: {len(own) - len(shown)}. See them with --release or --json."
+                f"Other releases in `all`: {len(own) - len(shown)}. See them with --release or --json."
             )
     return None
 

@@ -14,6 +14,7 @@ from stepward import Approval, Context, Route, read
 from stepward.errors import InvalidInput, NotFound
 from stepward.models.store import tallies
 from stepward.testing import Harness, blocked, call, conversation, route
+from stepward.workers.sweeper.prune import Pruner
 from stepward.workers.sweeper.tally import tally
 from tests.support.docs import examples
 from tests.support.shop import DONE, TICKET, Ticket, get_invoice, refund_tool, shop
@@ -149,6 +150,58 @@ def test_no_run_is_missed_or_counted_twice_while_runs_end_and_are_folded(store):
             each.result()
         assert seen <= {100}
         assert harness.client.stats.report().total.outcomes == {"completed": 100}
+
+
+@pytest.mark.parametrize("folded", [False, True])
+def test_ended_runs_still_count_after_erasure_and_retention(store, folded):
+    with Harness(shop(), conversation(LOOK, DONE), **store) as harness:
+        client, acme = harness.client, harness.client.for_tenant("acme")
+        for whose, account in ((client, "acct_1"), (client, "acct_2"), (acme, "acct_1")):
+            whose.submit("shop", TICKET | {"account_id": account})
+        harness.work()
+        if folded:
+            tally(harness.database)
+
+        def counted():
+            totals = (client.stats.report(**period).total for period in ({}, {"since": "5m"}))
+            return [(each.outcomes, each.tokens, each.tools, each.latency) for each in totals]
+
+        before = counted()
+        assert client.for_tenant("default").erase(subject="acct_1").runs == 1
+        assert client.erase(tenant="acme").runs == 1
+        Pruner(harness.database, days=-1)()
+        assert not list(client.runs.list())
+        assert counted() == before and before[0][0] == {"completed": 3}
+        assert (client.for_tenant("default").stats.report().total.runs, acme.stats.report().total.runs) == (
+            2,
+            0,
+        )
+
+
+def test_retries_count_again_and_rehearsals_count_apart(store):
+    script = [blocked(), DONE, LOOK, STUCK]
+    with Harness(shop(), script, **store) as harness:
+        failed = harness.client.run(harness.run(TICKET).id)
+        failed.retry()
+        harness.work()
+        failed.fork()
+        harness.work()
+        for _ in range(2):
+            live, rehearsed = (harness.client.stats.report(mode=mode).total for mode in ("live", "rehearsal"))
+            assert (live.outcomes, live.escalated, live.tools) == ({"failed": 1, "completed": 1}, 0, {})
+            assert (rehearsed.runs, rehearsed.escalation_reasons) == (1, {"model_escalated": 1})
+            assert rehearsed.reviews.open == 0
+            tally(harness.database)
+
+
+def test_the_release_that_gets_new_runs_is_shown_however_old_it_is(cli):
+    with Harness(shop(version="v1"), conversation(DONE)) as harness:
+        for n in range(2, 6):
+            harness.run(TICKET)
+            harness.deploy(shop(version=f"v{n}"))
+        harness.client.releases.promote("shop", "v1", by="ada")
+        shown = " ".join(cli(harness.client, "stats").split())
+        assert "Version - v1 v4 v3 Runs 4 1 1 1" in shown and "Other releases in `all`: 1." in shown
 
 
 def test_bad_input_and_extremes(store):
