@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -33,7 +33,7 @@ class LivePerformer(Performer):
         self._database = database
 
     async def prepare(self, run: ActiveRun, call: Call) -> list[Step]:
-        above = await asyncio.to_thread(self._above, run) if run.state.job.ancestors and self._flows else []
+        above = await asyncio.to_thread(self._above, run) if run.state.job.ancestors else []
         if above is None:
             message = "This worker lacks a flow above this one, whose guards must allow the write."
             return [run.stall(call.name, "guard_unavailable", message)]
@@ -122,6 +122,8 @@ class LivePerformer(Performer):
         def job() -> Step:
             values, _ = self.validate(run, call)
             found = self.user.finish(self.callbacks(run, call)["reconcile"](self.context(run, call), values))
+            if isinstance(found, Iterator):  # An empty one is true.
+                found = list(found)
             if not found:
                 message = "reconcile found no sign of it."
                 return Doubted(call=call.index, tool=call.name, cause="unconfirmed", message=message)

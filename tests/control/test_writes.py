@@ -107,6 +107,7 @@ def test_retries_are_bounded(play, ledger):
         (lambda: True, "completed"),
         (lambda: None, "in_review"),
         (lambda: False, "in_review"),
+        (lambda: filter(None, []), "in_review"),
         (lambda: 1 / 0, "in_review"),
     ],
 )
