@@ -166,9 +166,8 @@ def main(arguments: list[str] | None = None) -> None:
         size = max(1, round(size * options.scale))
         small, large = make(size), make(size * 10)
         less, more = measure(small) * 1000, measure(large) * 1000
-        print(
-            f"{make.__name__:16}{size:6}{less / small.runs:12.1f}{more / large.runs:10.1f}{more / less:12.1f}x"
-        )
+        each = f"{less / small.runs:12.1f}{more / large.runs:10.1f}"
+        print(f"{make.__name__:16}{size:6}{each}{more / less:12.1f}x")
 
 
 if __name__ == "__main__":

@@ -25,9 +25,7 @@ _PATIENCE = (0.02, 0.05, 0.1, 0.2)
 
 
 class LivePerformer(Performer):
-    def __init__(
-        self, user: UserCode, database: Database, flows: Mapping[str, Flow[Any, Any]] | None = None
-    ) -> None:
+    def __init__(self, user: UserCode, database: Database, flows: Mapping[str, Flow[Any, Any]]) -> None:
         super().__init__(user)
         self._flows = flows
         self._database = database
