@@ -6,10 +6,12 @@ and a union's which variant is chosen.
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 
-from stepward.console.schemas import Kind, Schema, Shape
+from stepward.console.schemas import DIGITS, Kind, Schema, Shape
 from stepward.console.words import label
 from stepward.errors import InvalidInput
 from stepward.models.encoding import MAX_DEPTH, dumps, plain
@@ -45,15 +47,23 @@ class Field:
         return self.shape.nullable or (self.kind == "group" and not self.required)
 
     @property
+    def optional(self) -> bool:
+        """Whether it can be left without a value. One with a default has that instead."""
+        return self.shape.nullable or not (self.required or "default" in self.shape.schema)
+
+    @property
     def hint(self) -> str:
-        rule = self.shape.rule
+        rule = "" if self.control == "date" else self.shape.rule
         return f"{self.shape.schema.get('description', '')} {rule and f'Must be {rule}.'}".strip()
 
     @property
     def control(self) -> str:
         """A one-line or date input would drop what it cannot show."""
-        if self.shape.schema.get("format") == "date" and re.fullmatch(r"(\d{4}-\d\d-\d\d)?", self.text):
-            return "date"
+        with suppress(ValueError):
+            if self.shape.schema.get("format") == "date" and (
+                not self.text or self.text == date.fromisoformat(self.text).isoformat()
+            ):
+                return "date"
         short = self.kind == "number" or self.shape.schema.keys() & {"format", "pattern"}
         return "text" if short and "\n" not in self.text else "textarea"
 
@@ -204,12 +214,14 @@ class Form:
         elif schema["type"] == "number" and _DECIMAL.fullmatch(text):
             made.value = float(text)
         else:
-            example = (
-                "a whole number, such as 1200" if schema["type"] == "integer" else "a number, such as 0.75"
-            )
-            made.error = f"Enter {example}."
+            example = "a whole number, such as 12" if schema["type"] == "integer" else "a number, such as 7.5"
+            made.error = f"Enter {example}, with no commas or symbols."
             return None
-        return _check(made, schema)
+        if DIGITS not in schema or not isinstance(made.value, str):
+            _check(made, schema)
+        if DIGITS in schema and not isinstance(start, int | float):
+            made.value = text
+        return None
 
 
 def _member(name: str, key: Any) -> str:
@@ -235,7 +247,7 @@ def _choose(made: Field) -> None:
     choices = {dumps(each): each for each in made.shape.choices}
     for code, each in choices.items():
         made.options.append((code, {"true": "Yes", "false": "No", "null": "None"}.get(code) or label(each)))
-    if len(choices) == 1 and made.required:
+    if len(choices) == 1 and not made.optional:
         made.text = next(iter(choices))
     if made.text in choices:
         made.value = choices[made.text]

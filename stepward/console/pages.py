@@ -1,6 +1,7 @@
 """What every page shares: templates, security headers, posted forms, and errors as pages."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,9 @@ import jinja2
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
 
+from stepward import logs
 from stepward.console import tickets, words
 from stepward.producers.api import problems
 from stepward.producers.api.plumbing import MAX_BODY, limited
@@ -36,6 +39,8 @@ _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HERE = Path(__file__).parent
 _ASSETS = {path.name: path.read_bytes() for path in sorted((_HERE / "static").iterdir())}
 _VERSION = hashlib.sha256(b"".join(_ASSETS.values())).hexdigest()[:10]
+
+log = logging.getLogger("stepward.console")
 
 
 def url(path: str, **query: Any) -> str:
@@ -105,6 +110,13 @@ class _Route(APIRoute):
                 return _secured(await handle(request))
             except problems.EXPECTED as error:
                 return _secured(_trouble(request, error))
+            except ClientDisconnect:
+                raise
+            except Exception as error:
+                log.error("A page failed: %s", logs.describe(error))
+                reference = logs.current_origin().get("request_id")
+                detail = f"The fault is ours. Whoever runs Stepward can find it in the log, under {reference}"
+                return _secured(render(request, "trouble", 500, title="Something went wrong", detail=detail))
 
         return handler
 

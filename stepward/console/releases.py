@@ -2,6 +2,7 @@
 
 from fastapi import Request, Response
 
+from stepward.console.diffs import marked
 from stepward.console.pages import Posted, new_router, redirect, render
 from stepward.producers.api.access import Operator
 
@@ -38,6 +39,7 @@ def release(request: Request, caller: Operator, flow: str, release: str, against
         listed=stored[found.id],
         others=[each for each in stored.values() if each.id != found.id],
         diff=desk.diff(flow, against, found.id) if against else None,
+        marked=marked,
         evals=desk.evals(flow, found.id),
         total=caller.client.stats.report(flow, release=found.id).total,
     )

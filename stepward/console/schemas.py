@@ -8,6 +8,9 @@ from stepward.console.words import label
 Kind = Literal["text", "number", "choice", "group", "list", "pairs", "either"]
 Schema = dict[str, Any]
 
+# Marks a Decimal: a number that travels as text, so that it keeps its digits.
+DIGITS = "x-digits"
+
 _ANYTHING = [{"type": name} for name in ("string", "number", "boolean", "array", "object", "null")]
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -58,8 +61,8 @@ class Shape:
         schema = _resolve(schema, root)
         options = _options(schema, root)
         real = [option for option in options if option.get("type") != "null"]
-        if {option.get("type") for option in real} == {"number", "string"} and "pattern" in real[-1]:
-            real = real[-1:]  # A Decimal, which keeps its digits as text.
+        if [option.get("type") for option in real] == ["number", "string"] and "enum" not in real[1]:
+            real = [real[0] | {DIGITS: True}]
         outer = {word: schema[word] for word in ("title", "description", "default") if word in schema}
         nullable = any(option.get("type") == "null" for option in options)
         if len(real) != 1:
@@ -107,6 +110,8 @@ class Shape:
         """Whether the form can show this value as it is. It may still break a limit."""
         if self.kind == "choice":
             return any(value == each and type(value) is type(each) for each in self.choices)
+        if DIGITS in self.schema and isinstance(value, str):
+            return True
         if type(value) not in _TYPES.get(self.schema.get("type", ""), ()):
             return False
         if self.kind == "group" and isinstance(value, dict):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
+from stepward.console.words import label
 from stepward.models.encoding import loads
 from stepward.models.runs import Job
 from stepward.models.steps import Asked, Decided, Ended, Step
@@ -47,9 +48,17 @@ def parsed(text: str) -> Any:
 
 
 def excerpt(value: Any) -> str:
-    text, rest = split(value)
-    if not text and isinstance(rest, dict):
-        text = " · ".join(str(each) for each in rest.values() if isinstance(each, str | int | float))
+    return _line(split(value)[0]) or gist(value)
+
+
+def gist(value: Any) -> str:
+    """An object's simple values, on one line. A bare number would mean nothing, so it keeps its name."""
+    pairs = value.items() if isinstance(value, dict) else ()
+    simple = [(name, each) for name, each in pairs if type(each) in (str, int, float)]
+    return _line(" · ".join(each if type(each) is str else f"{label(name)} {each}" for name, each in simple))
+
+
+def _line(text: str) -> str:
     text = " ".join(text[: _EXCERPT * 10].split())
     return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "…"
 
@@ -103,4 +112,4 @@ def columns(rows: list[Any]) -> list[str]:
         and not any(isinstance(v, dict | list) for v in row.values())
         for row in rows
     )
-    return names if alike and len(names) <= 4 else []
+    return names if alike and len(names) <= 5 else []

@@ -84,7 +84,9 @@ def label(name: object) -> str:
     return re.sub(r"\b(id|url|usd|vat|sku|iban)\b", lambda found: found[0].upper(), text, flags=re.I)
 
 
-def status(code: str) -> str:
+def status(code: str, mode: str = "live") -> str:
+    if mode == "rehearsal" and code in ("in_review", "awaiting_input"):
+        return "Would need a person"
     return STATUSES.get(code) or label(code)
 
 
@@ -128,7 +130,7 @@ def task(review: Review) -> str:
 def why(review: Review) -> str:
     """The engine's own messages about a write name functions and keys."""
     return {
-        Kind.APPROVAL: "The assistant may not do this without a person’s approval. It has not been done.",
+        Kind.APPROVAL: "A person must approve this first. It has not been done yet.",
         Kind.ANSWER_APPROVAL: "A person must approve this reply. The customer has not seen it.",
         Kind.REPEAT_WRITE: "An earlier attempt at this ticket did this already, or may have. "
         "Approving does it a second time.",

@@ -38,11 +38,13 @@ async function refresh() {
   try {
     const page = await load(one("[data-source]")?.dataset.source ?? location.href);
     for (const region of all("[data-live]")) replace(region, page.getElementById(region.id));
+    // It changes when the reviewer signs in again in another tab.
+    for (const field of all("[name=csrf]")) field.value = one("[name=csrf]", page).value;
     one("#offline").hidden = true;
-    lock();
   } catch {
     one("#offline").hidden = false;
   }
+  lock();
 }
 
 function watch(took = 0) {
@@ -65,9 +67,12 @@ document.addEventListener("mouseover", ({ target }) => {
 // The next item appears under the same button, so a double click would approve it unread.
 let settling = Boolean(decision && one("[data-arrived]"));
 let edited = false;
+let chosen; // A shortcut that could not take the focus while the buttons were settling.
 
 function lock() {
-  for (const button of all("#decision [name=action]")) button.disabled = settling || Boolean(one("[data-locked]"));
+  // A form that was sent without a connection would be lost.
+  const locked = settling || Boolean(one("[data-locked], #offline:not([hidden])"));
+  for (const button of all("#decision [name=action]")) button.disabled = locked;
 }
 
 function enter(root) {
@@ -89,7 +94,11 @@ async function change(order) {
 
 if (decision) {
   lock();
-  setTimeout(() => { settling = false; lock(); }, 700);
+  setTimeout(() => {
+    settling = false;
+    lock();
+    chosen?.();
+  }, 700);
   if (one("[role=alert]")) enter(one("[aria-invalid]") ?? one(`[data-panel=${decision.elements.tab?.value}] textarea`));
   decision.addEventListener("input", ({ target }) => {
     if (target.name === "tab" || edited) return;
@@ -136,5 +145,8 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   if (control.type === "search") return control.select();
   control.click();
-  if (control.name === "tab") enter(one(`[data-panel=${control.value}]`));
+  if (control.name !== "tab") return;
+  const panel = one(`[data-panel=${control.value}]`);
+  chosen = () => panel.contains(document.activeElement) || enter(panel);
+  chosen();
 });
