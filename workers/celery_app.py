@@ -2,12 +2,17 @@
 
 import atexit
 import gc
+import logging
 import os
 import threading
+import traceback
+import warnings
 from typing import Any
 
+import click
 from celery import Celery, bootsteps, signals
 from celery.concurrency.thread import TaskPool
+from celery.exceptions import SecurityWarning
 from kombu.transport.virtual import QoS
 
 from stepward.broker import FILE_TRANSPORT, TASK, Address
@@ -36,7 +41,7 @@ def create(settings: Settings) -> Celery:
         task_publish_retry=False,
         task_default_queue="stepward",
         accept_content=["json"],
-        worker_pool="threads",
+        worker_pool=f"{Pool.__module__}:Pool",
         worker_concurrency=settings.concurrency,
         # The file transport handles acknowledgements only between polls, so it needs messages in hand.
         worker_prefetch_multiplier=0 if address.transport == FILE_TRANSPORT else 1,
@@ -46,6 +51,8 @@ def create(settings: Settings) -> Celery:
         worker_redirect_stdouts=False,
     )
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Keeps Celery from setting up its own.
+    # Nine lines at each start as root. Celery's worry is pickle, and we accept only JSON.
+    warnings.filterwarnings("ignore", "You're running the worker with superuser", SecurityWarning)
     QoS.restore_at_shutdown = False  # Or kombu writes a pickle of unacknowledged messages to /tmp.
 
     class Stepward(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -61,18 +68,39 @@ def create(settings: Settings) -> Celery:
     return app
 
 
+def _check_pool(pool: type) -> None:
+    if pool is Pool:
+        # Celery reads --pool=prefork as "whichever is configured", and only its parser knows the difference.
+        command = click.get_current_context(silent=True)
+        if not command or command.get_parameter_source("pool") != click.core.ParameterSource.COMMANDLINE:
+            return
+    elif issubclass(pool, TaskPool):
+        return
+    name = "prefork" if pool is Pool else pool.__module__.rpartition(".")[2]
+    raise ConfigurationError(f"Stepward's workers cannot use the pool {name}. Leave out --pool.")
+
+
+def _load(module: str | None) -> dict[str, Any]:
+    """A mistake in the user's module is shown without the forty frames of Celery that led to it."""
+    from stepward.flow.loading import load
+
+    try:
+        return load(module)
+    except StepwardError:
+        raise
+    except Exception as error:
+        report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = [frame for frame in report.stack[2:] if "importlib" not in frame.filename]
+        raise SystemExit("".join(report.format()).rstrip()) from None
+
+
 def _attach(app: Celery, worker: Any, settings: Settings) -> None:
     from stepward import logs
-    from stepward.flow.loading import load
     from stepward.workers.service import Service
 
-    if not issubclass(worker.pool_cls, TaskPool):
-        raise ConfigurationError(
-            f"Stepward's workers cannot use the pool {worker.pool_cls.__module__}. "
-            "Leave out --pool, or pass --pool=threads."
-        )
+    _check_pool(worker.pool_cls)
     logs.configure(settings)
-    flows = load(settings.app)
+    flows = _load(settings.app)
     service = Service(flows, settings, worker.concurrency)
     worker.pool_cls = type("Pool", (Pool,), {"service": service, "__module__": Pool.__module__})
     for flow in flows:
@@ -91,6 +119,15 @@ def _attach(app: Celery, worker: Any, settings: Settings) -> None:
     def on_signal(**_: Any) -> None:
         threading.Thread(target=leave, name="stepward-exit", daemon=True).start()
 
+    def on_ready(**_: Any) -> None:
+        fields = {
+            "flows": ",".join(flows),
+            "slots": worker.concurrency,
+            "database": str(service.engine.database),
+        }
+        logging.getLogger("stepward.worker").info("Worker ready", extra=fields)
+
+    signals.worker_ready.connect(on_ready, weak=False)
     signals.worker_shutting_down.connect(on_signal, weak=False)
     atexit.register(service.stop_broker)
     atexit.register(service.close)

@@ -8,6 +8,7 @@ from importlib import import_module
 
 import typer
 
+from stepward.cli.common import text
 from stepward.errors import StepwardError
 
 # Each module has a Typer `app`. One with a name is a group of commands.
@@ -53,4 +54,4 @@ def main() -> None:
     try:
         build()()
     except StepwardError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {text(error)}")

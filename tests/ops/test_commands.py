@@ -7,6 +7,7 @@ import pytest
 from rich.cells import cell_len
 
 from stepward import Approval, Route, write
+from stepward.cli import main
 from stepward.errors import Conflict, InvalidInput, NotFound, StepwardError
 from stepward.testing import Harness, answer, call, route
 from tests.support.docs import examples
@@ -49,6 +50,13 @@ def test_submit_names_what_is_wrong_and_stores_nothing(cli, use):
             with pytest.raises(StepwardError, match=message):
                 cli("submit", *arguments)
         assert harness.client.runs.list() == []
+
+
+def test_an_error_prints_no_terminal_code(use, monkeypatch):
+    with use(Harness(shop())):
+        monkeypatch.setattr("sys.argv", ["stepward", "runs", "show", "\x1b[2J"])
+        with pytest.raises(SystemExit, match=r"^Error: There is no run \\x1b\[2J"):
+            main()
 
 
 def test_a_wait_that_runs_out_fails_and_leaves_the_run(cli, use):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from stepward import Client, Unavailable, read
+from stepward.errors import StepwardError
 from stepward.models.migrations import migrate
 from stepward.models.store import quotas, registry
 from stepward.testing import Harness, call
@@ -75,6 +76,25 @@ def test_doctor_before_and_after_migrating(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", f"http://127.0.0.1:{free_port()}")
     assert [name for name, (level, _) in diagnose(cli, 1).items() if level != "ok"] == ["workers"]
     assert "dummy-key" not in cli("doctor", status=1).output
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("sqlite:///junk", "not a database"),
+        ("sqlite:///junk/inner.db", "junk"),
+        ("postgresql://me:hunter2@127.0.0.1:{}/db?nonsense=1", "nonsense"),
+    ],
+)
+def test_a_database_that_cannot_be_opened_is_an_error_with_its_cause(cli, monkeypatch, tmp_path, url, cause):
+    (tmp_path / "junk").write_text("junk" * 500)
+    monkeypatch.setenv("STEPWARD_DATABASE_URL", url.format(free_port()))
+    monkeypatch.setenv("STEPWARD_BROKER_URL", f"redis+socket://{tmp_path}/none")
+    with pytest.raises(StepwardError, match=cause) as failure:
+        cli("migrate")
+    level, detail = next(iter(diagnose(cli, 1).values()))
+    assert (level, cause in detail) == ("fault", True)
+    assert "hunter2" not in f"{detail} {failure.value}"
 
 
 def test_doctor_names_a_bad_setting(cli, monkeypatch):

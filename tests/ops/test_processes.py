@@ -35,10 +35,11 @@ def test_celerys_own_commands_work(tmp_path, postgres, redis):
         assert "'name': 'live.shop'" in fleet.log()
 
 
-def test_a_pool_that_is_not_supported_is_refused(tmp_path):
+@pytest.mark.parametrize("pool", ["prefork", "solo"])
+def test_a_pool_that_is_not_supported_is_refused(tmp_path, pool):
     with Fleet(tmp_path, APP) as fleet:
-        assert fleet.spawn(*CELERY, "worker", "--pool=prefork").wait(120) == 1
-        assert "cannot use the pool" in fleet.log()
+        assert fleet.spawn(*CELERY, "worker", f"--pool={pool}").wait(120) == 1
+        assert f"cannot use the pool {pool}" in fleet.log()
         assert "Traceback" not in fleet.log()
 
 
@@ -89,6 +90,7 @@ def test_dev_serves_everything_follows_edits_and_leaves_nothing(tmp_path):
         flower = logged(fleet, r"Flower +(http\S+)", dev)[1]
         assert get(link)[0] == 200
         assert "needs a token" not in fleet.log()
+        logged(fleet, '"Worker ready".*"flows": "shop"', dev)
         listeners = {
             each.laddr.ip
             for process in descendants(dev)
@@ -101,10 +103,14 @@ def test_dev_serves_everything_follows_edits_and_leaves_nothing(tmp_path):
             assert fleet.client.submit(SHOP, TICKET).wait(90).status == "completed"
             return flower_tasks(flower)
 
-        until(a_task, 90, fleet.log)
+        [task, *_] = until(a_task, 90, fleet.log)
+        status, page = get(f"{flower}/task/{task['uuid']}")
+        assert (status, "shop." in page, TICKET["message"] in page) == (200, True, False)
+        assert get(f"{flower}/api/workers")[0] == 401
 
         edit("flow = shop(")
         logged(fleet, r"(?s)SyntaxError.*The worker has stopped", dev)
+        assert "site-packages" not in fleet.log()
         run = fleet.client.submit(SHOP, TICKET)
         edit("flow = shop(prompt='The second.')")
         assert run.wait(90).status == "completed"
