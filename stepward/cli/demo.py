@@ -1,6 +1,7 @@
 """The main job from end to end, in a home of its own."""
 
 import os
+import signal
 import tempfile
 import time
 from collections import Counter
@@ -58,6 +59,9 @@ def demo(
     It uses Gemini if GEMINI_API_KEY or GOOGLE_API_KEY is set, and otherwise a rule-based stand-in.
     """
     with ExitStack() as exits:
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # A closed terminal, too, leaves no folder.
+            signal.signal(signal.SIGHUP, signal.default_int_handler)
+            exits.callback(signal.signal, signal.SIGHUP, signal.SIG_DFL)
         env = _model(exits)
         client, processes = _start(exits, env)
         runs: list[Run[Any]] = [

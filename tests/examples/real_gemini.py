@@ -2,8 +2,7 @@
 
 GEMINI_API_KEY=... pytest tests/examples/real_gemini.py
 
-It shows that Google accepts each kind of request that we make: the router's, a forced call, a turn with
-signed parts sent back, tools together with an output schema, and a child run. No write's body is called.
+It tries the examples' prompts; tests/gemini/live.py tries the wire format. No write's body is called.
 """
 
 import pytest

@@ -11,6 +11,7 @@ import psutil
 from stepward.cli.demo import TICKETS
 from stepward.examples.standin import script
 from stepward.testing import OfflineGemini, fault
+from tests.examples.signals import as_in_a_terminal
 from tests.support.stripe_server import API_KEY, StripeServer
 from tests.support.waiting import until
 
@@ -30,6 +31,7 @@ def demo(folder, *arguments, env):
             env=inherited | env | {"TMPDIR": str(scratch), "COLUMNS": "200"},
             stdout=output,
             stderr=subprocess.STDOUT,
+            preexec_fn=as_in_a_terminal,
         )
     family = {process}
 
@@ -77,12 +79,12 @@ def test_without_a_key_it_serves_a_queue_and_ignores_what_is_configured(tmp_path
     assert sorted(path.name for path in tmp_path.iterdir()) == [".env", "demo.log", "tmp"]
 
 
-def test_with_a_key_it_uses_it_and_can_be_interrupted(tmp_path):
+def test_with_a_key_it_uses_it_and_cleans_up_when_the_terminal_closes(tmp_path):
     with OfflineGemini(lambda request: script(request).after(600)) as gemini:
         env = gemini.env | {"GEMINI_API_KEY": "dummy"}
         with demo(tmp_path, env=env) as (process, said):
             until(lambda: said() and len(gemini.requests) >= len(TICKETS) - 1, 150, said)
-            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.SIGHUP)
             assert ended(process, said) != 0
     assert "Gemini, with the key in GEMINI_API_KEY" in said()
     assert "Traceback" not in said()
