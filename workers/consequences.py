@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stepward.controller import budget, writes
 from stepward.controller.summary import summarise
 from stepward.flow.handoffs import Handoff
-from stepward.models.encoding import MAX_LABEL, dumps, plain
+from stepward.models.encoding import dumps
 from stepward.models.reviews import Kind, Review
 from stepward.models.runs import Job, Lineage, Request
 from stepward.models.steps import Asked, Called, Delegated, Ended, Intent, Returned, Spend, Stalled, Step
@@ -94,8 +94,7 @@ def _child(run: ActiveRun, step: Delegated) -> Job:
     handoff = run.flow.tools[step.flow]
     assert isinstance(handoff, Handoff)
     # Without a subject, its writes would not take turns with those of other runs.
-    own = step.input.get(handoff.flow.contract.interface.subject or "")
-    subject = job.subject or (None if own is None else plain(str(own)[:MAX_LABEL]))
+    subject = job.subject or handoff.flow.contract.subject_of(step.input)
     return job.model_copy(update=changes | {"subject": subject})
 
 

@@ -72,9 +72,9 @@ class LivePerformer(Performer):
     def _take_turn(self, run: ActiveRun, call: Call) -> bool | None:
         """None if it is another run's turn, or else whether the ledger has this write for the ticket."""
         job = run.state.job
-        subject = digest(
-            [job.tenant, job.subject] if job.subject else [job.tenant, job.root_flow, job.ticket]
-        )
+        # A child is stored under its parent's subject, but its own contract says whose money it touches.
+        whose = (job.ancestors and run.flow.contract.subject_of(job.input)) or job.subject
+        subject = digest([job.tenant, whose] if whose else [job.tenant, job.root_flow, job.ticket])
         with self._database.write(by_index=True) as tx:
             if not leases.hold_subject(tx, job.id, run.lease.fence, subject):
                 return None

@@ -40,10 +40,11 @@ class Callback:
                 unhinted_first and parameter.name in ("c", "_", "_ctx", "context")
             ):
                 context = parameter.name
-            elif parameter.default is parameter.empty:
+            elif parameter.name not in getattr(function, "keywords", ()):
+                # Even with a default: a guard that was never given the amount would let anything through.
                 raise DefinitionError(
                     f"{role} takes {parameter}, but it can take only ctx and the tool's arguments "
-                    f"({', '.join(offered) or 'there are none'})"
+                    f"({', '.join(offered) or 'there are none'}). Bind others with functools.partial."
                 )
         return cls(function, context, tuple(names))
 

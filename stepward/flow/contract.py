@@ -3,11 +3,12 @@
 import re
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
 from stepward.errors import DefinitionError
+from stepward.models.encoding import MAX_LABEL, plain
 from stepward.models.redaction import Redaction
 from stepward.models.release import Interface
 
@@ -50,6 +51,10 @@ class Contract(Generic[InputT, OutputT]):
     @property
     def output_model(self) -> type[BaseModel]:
         return self.output  # type: ignore[return-value]
+
+    def subject_of(self, input: dict[str, Any]) -> str | None:
+        value = input.get(self.interface.subject or "")
+        return None if value is None else plain(str(value)[:MAX_LABEL])
 
     @cached_property
     def interface(self) -> Interface:

@@ -62,6 +62,7 @@ BROKEN = {
     "timeout= must be": lambda: tool("a", timeout=0),
     "after= takes a list": lambda: tool("a", after=get_invoice),
     "can take only ctx": lambda: refund_tool([], check=lambda ctx, amount: None),
+    "takes cent=0": lambda: refund_tool([], approval=Approval(when=lambda cent=0: cent > 100)),
     "approval= takes an Approval": lambda: refund_tool([], approval=True),
     "not one of its arguments": lambda: refund_tool([], confirm="Refund {amount}?"),
     "expires= must be": lambda: Approval(expires=-1),

@@ -1,6 +1,7 @@
 """A handoff, a follow-up, a deploy or another spelling is no way round a guard, or to a second write."""
 
 from decimal import Decimal
+from functools import partial
 from itertools import count
 from typing import Annotated
 
@@ -34,6 +35,18 @@ def test_a_childs_write_needs_its_parents_permission_too(play, ledger, guard, st
     harness.reviews.approve(harness.review.id, by="ana")
     expected = (("completed", None), [5]) if still_allowed else (("in_review", "handoff_failed"), [])
     assert (stop(harness.resume()), amounts(ledger)) == expected
+
+
+def test_a_childs_write_takes_turns_on_its_own_subject(play, ledger):
+    harness = play(shop(clerk(flaky(ledger, OSError()))), *[delegating(), refunding(5)] * 2)
+    assert harness.run(TICKET, subject="one user").reason == "unknown_write"
+    assert (harness.run(TICKET, subject="another user").status, len(ledger)) == ("running", 1)
+
+
+def test_a_guard_may_have_other_parameters_bound_with_partial(play, ledger):
+    above = Approval(when=partial(lambda cents, limit: cents > limit, limit=4))
+    harness = play(shop(refund_tool(ledger, approval=above)), READ, refunding(5))
+    assert harness.run(TICKET).reason == "approval_required"
 
 
 def test_a_worker_without_the_parents_code_leaves_the_write_to_one_that_has_it(play, ledger):
