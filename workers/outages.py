@@ -12,6 +12,8 @@ from zoneinfo import ZoneInfo
 from stepward.models.encoding import plain
 
 LONGEST_DELAY = 3600
+# Outages that a wait of minutes does not mend.
+LASTING = ("bad_key", "credit_spent", "access_denied", "unknown_model", "daily_quota", "account_restricted")
 
 
 @dataclass(frozen=True, slots=True)

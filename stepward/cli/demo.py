@@ -134,7 +134,7 @@ def _wait(runs: Sequence["Run[Any]"], processes: "Processes", patience: float) -
     """Until every run has ended or reached a person. Raises if Gemini keeps one from that."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-    from stepward.evals.sandbox import LASTING
+    from stepward.workers.outages import LASTING
 
     deadline, waiting = time.monotonic() + patience, list(runs)
     columns = (TextColumn("Tickets   ", style="bold"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())

@@ -35,11 +35,10 @@ from stepward.producers.client import Client
 from stepward.settings import Settings
 from stepward.workers.active import ActiveRun
 from stepward.workers.inline import InlineWorker
+from stepward.workers.outages import LASTING
 
 LIFESPAN: Any = object()
 PATIENCE = 120.0
-# Waiting does not mend these.
-LASTING = ("bad_key", "credit_spent", "access_denied", "unknown_model", "daily_quota", "account_restricted")
 _SHARED_SETTINGS = ("router_model", "model_timeout", "prices", "limits", "daily_usd")
 
 
