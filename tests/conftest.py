@@ -1,11 +1,19 @@
 """Fixtures for every test. Servers are shared within one pytest process: to kill one, start your own."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 from tests.support.servers import Postgres, Redis
+
+
+def pytest_configure():
+    # Started with `&` or nohup, the children would inherit "ignore". A handler is not inherited.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def serve(server):

@@ -11,7 +11,6 @@ import psutil
 from stepward.cli.demo import TICKETS
 from stepward.examples.standin import script
 from stepward.testing import OfflineGemini, fault
-from tests.examples.signals import as_in_a_terminal
 from tests.support.stripe_server import API_KEY, StripeServer
 from tests.support.waiting import until
 
@@ -31,7 +30,6 @@ def demo(folder, *arguments, env):
             env=inherited | env | {"TMPDIR": str(scratch), "COLUMNS": "200"},
             stdout=output,
             stderr=subprocess.STDOUT,
-            preexec_fn=as_in_a_terminal,
         )
     family = {process}
 

@@ -11,7 +11,6 @@ from stepward.cli.processes import free_port
 from stepward.examples.standin import script
 from stepward.testing import Harness, OfflineGemini
 from tests.examples import real_gemini
-from tests.examples.signals import as_in_a_terminal
 
 
 class Note(BaseModel):
@@ -35,7 +34,7 @@ def test_it_passes_the_test_that_is_meant_for_gemini(monkeypatch):
 def test_it_serves_on_its_own_and_prints_the_variables():
     port = free_port(0)
     command = [sys.executable, "-m", "stepward.examples.standin", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as server:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert "not Gemini" in server.stdout.readline()
             assert shlex.split(server.stdout.readline()) == [
