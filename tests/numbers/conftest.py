@@ -17,12 +17,11 @@ def store(request):
 @pytest.fixture
 def cli(monkeypatch):
     """Runs a command line in this process, with the given client."""
+    app = build()  # Before the patch, or a command imported under it would keep this test's client.
 
     def run(client, line, code=0):
         monkeypatch.setattr(common, "connect", lambda tenant=None: client.for_tenant(tenant))
-        result = CliRunner().invoke(
-            build(), shlex.split(line), env={"COLUMNS": "120"}, catch_exceptions=False
-        )
+        result = CliRunner().invoke(app, shlex.split(line), env={"COLUMNS": "120"}, catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result.output
 
