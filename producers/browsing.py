@@ -31,3 +31,8 @@ class Browsing:
     def inputs(self, run_ids: Collection[str]) -> dict[str, Any]:
         with self._database.read() as tx:
             return browsing.inputs(tx, [plain(id) or "" for id in run_ids], tenant=self._tenant)
+
+    def written_since(self, review: Review) -> dict[str, Any]:
+        """What the customer has sent since, by run. Those runs wait for the one under review."""
+        with self._database.read() as tx:
+            return dict(browsing.followers(tx, review.root_id))

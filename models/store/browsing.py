@@ -35,3 +35,12 @@ def last_decided(tx: Transaction, limit: int, **filters: Any) -> list[str]:
 def inputs(tx: Transaction, ids: Collection[str], **filters: Any) -> dict[str, Any]:
     sql = f"SELECT id, input FROM stepward_runs WHERE id = ANY(:ids) AND {where(_FILTERS, filters)}"
     return {id: loads(input) for id, input in tx.tuples(sql, ids=ids, **filters)}
+
+
+def followers(tx: Transaction, run_id: str) -> list[tuple[str, Any]]:
+    """The ids and inputs of the runs that carry this one's conversation on, oldest first."""
+    sql = """WITH RECURSIVE later (id, input) AS (
+            SELECT id, input FROM stepward_runs WHERE follows_id = :id
+            UNION ALL SELECT r.id, r.input FROM stepward_runs r JOIN later ON r.follows_id = later.id)
+        SELECT id, input FROM later ORDER BY id"""
+    return [(id, loads(input)) for id, input in tx.tuples(sql, id=run_id)]

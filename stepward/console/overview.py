@@ -1,5 +1,6 @@
 """The numbers as charts, and the fleet's state."""
 
+import re
 from typing import Literal
 
 from fastapi import Request, Response
@@ -33,7 +34,7 @@ def overview(
         report=report,
         total=report.total,
         outcomes=charts.stacked(outcomes, words.number, words.status, least=1),
-        cost=charts.stacked(spent, words.dollars, lambda _: "Spent", least=0.0001),
+        cost=charts.stacked(spent, _short_dollars, lambda _: "Spent", least=0.0001),
         flow=flow,
         flows=browsing.flows(),
         queues=browsing.queues(),
@@ -42,6 +43,10 @@ def overview(
         flower=client.backend.settings.flower_url if operator else None,
         failed=client.deliveries.list(limit=_FAILED_DELIVERIES) if caller.who.role is Role.ADMIN else (),
     )
+
+
+def _short_dollars(usd: float) -> str:
+    return re.sub(r"(\.\d\d+?)0+$", r"\1", words.dollars(usd))
 
 
 @router.post("/deliveries/{delivery_id}/resend")

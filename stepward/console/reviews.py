@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from fastapi import Request, Response
@@ -137,8 +138,10 @@ def _form(caller: Caller, item: Review, posted: dict[str, str] | None = None) ->
 
 
 def _seen(caller: Caller, item: Review) -> str:
-    """An item never changes, since a new question gets a new id. A deploy can change what its fields mean."""
-    return digest([item.id, item.arguments, item.draft, _schema(caller, item)])
+    """The item never changes, since a new question gets a new id. Its fields' meaning can, with a deploy,
+    and so can what the customer wants."""
+    later = Browsing(caller.client.backend).written_since(item)
+    return digest([item.id, _schema(caller, item), list(later)])
 
 
 def _screen(
@@ -153,13 +156,14 @@ def _screen(
     done: Review | None = None,
 ) -> Response:
     client = caller.client
+    seen = _seen(caller, item)  # First, so that it never vouches for more than the page shows.
     trace = client.run(item.run_id).trace()
     root = trace if item.root_id == item.run_id else client.run(item.root_id).trace()
-    asked = next(
-        n for n, step in enumerate(trace.steps) if isinstance(step, Asked) and step.review == item.id
+    before = list(
+        takewhile(lambda step: not (isinstance(step, Asked) and step.review == item.id), trace.steps)
     )
-    before = trace.steps[:asked]
-    tools = trace.release.tools if trace.release else {}
+    above = [] if root is trace else [call for call in root.calls if call.at <= item.created_at.timestamp()]
+    failures = {(s.tool, s.error.type): s for s in before if isinstance(s, Called) and s.error}
     return render(
         request,
         "review",
@@ -169,15 +173,16 @@ def _screen(
         job=root.job,
         outcome=trace.outcome,
         conversation=list(tickets.conversation([*root.earlier, (root.job, root.steps)])),
-        facts=client.reviews.evidence(item.id),
-        failures=[step for step in before if isinstance(step, Called) and step.error],
+        later=Browsing(client.backend).written_since(item).values(),
+        facts=[call for call in above if not call.error] + list(client.reviews.evidence(item.id)),
+        failures=failures.values(),
         earlier=[step for step in before if isinstance(step, Decided) and step.by != "customer"],
         reference=next((step.key for step in reversed(before) if isinstance(step, Intent)), None),
-        tools=tools,
+        tools={name: t for each in (root, trace) if each.release for name, t in each.release.tools.items()},
         audit=client.reviews.audit(item.id),
         fields=form.read(),
         focus=form.focus,
-        seen=_seen(caller, item),
+        seen=seen,
         posted=posted,
         fault=fault,
         done=done,

@@ -10,7 +10,7 @@ from stepward.models.encoding import loads
 from stepward.models.runs import Job
 from stepward.models.steps import Asked, Decided, Ended, Step
 
-_MESSAGE_NAMES = ("customer_message", "message", "reply", "body", "text", "question", "description")
+MESSAGE_NAMES = ("customer_message", "message", "reply", "body", "text", "question", "description")
 _EXCERPT = 160
 # A tool's result can hold megabytes.
 _MOST_VALUES, _LONGEST_TEXT = 600, 10_000
@@ -30,7 +30,7 @@ def split(value: Any) -> tuple[str, Any]:
         return "", value
     texts = {name: each for name, each in value.items() if isinstance(each, str) and each.strip()}
     prose = sorted((name for name in texts if " " in texts[name]), key=lambda name: -len(texts[name]))
-    main = next((name for name in (*_MESSAGE_NAMES, *prose) if name in texts), None)
+    main = next((name for name in (*MESSAGE_NAMES, *prose) if name in texts), None)
     return texts.get(main, ""), {name: each for name, each in value.items() if name != main}
 
 

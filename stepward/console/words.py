@@ -1,7 +1,7 @@
 """Codes, names and numbers as a person would say them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from datetime import UTC, datetime
 
 from stepward.models.promotions import Listed
@@ -137,6 +137,11 @@ def why(review: Review) -> str:
         Kind.UNKNOWN_WRITE: "The request was sent, but no answer came back. It may or may not have "
         "happened, and nothing will be tried again until you say which.",
     }.get(review.kind, review.message)
+
+
+def spelt_out(text: str, tools: Container[str]) -> str:
+    """With tools' names as the page shows them. A name of one word may just be that word."""
+    return re.sub(r"\w+", lambda w: f"“{label(w[0])}”" if "_" in w[0] and w[0] in tools else w[0], text)
 
 
 def span(seconds: float | None) -> str:

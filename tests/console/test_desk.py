@@ -195,3 +195,16 @@ def test_without_scripts_a_stale_page_approves_nothing(site, client, visit, hand
     expect(page.get_by_label("Street")).to_have_value("Torstraße 1")
     site.work()
     assert (run.outcome().status, ledger) == ("completed", [])
+
+
+def test_a_message_that_arrives_meanwhile_must_be_read_before_approving(client, visit, hand_over):
+    run, item = hand_over("refund")
+    page = visit(f"/reviews/{item.id}")
+    later = client.submit("shop", world.ticket("refund", "Wait."), follows=run.id)
+    client.submit("shop", world.ticket("refund", "Do not refund it!"), follows=later.id)
+    button(page, "Approve and do it").click()
+    expect(page.get_by_role("alert")).to_contain_text("has changed since you opened it")
+    expect(page.get_by_text("Do not refund it!")).to_be_visible()
+    assert client.reviews.get(item.id).action is None
+    button(page, "Approve and do it").click()
+    expect(page.get_by_text("All caught up")).to_be_visible()
