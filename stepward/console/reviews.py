@@ -23,15 +23,19 @@ router = new_router()
 
 
 @router.get("/reviews")
-def inbox(request: Request, caller: Reviewer, queue: str = "", after: str = "", done: str = "") -> Response:
+def inbox(
+    request: Request, caller: Reviewer, queue: str = "", after: str = "", done: str = "", last: str = ""
+) -> Response:
     found = page(caller.client.reviews.list(queue=queue or None, after=after or None, limit=ROWS + 1), ROWS)
-    return _list(request, caller, found.items, queue, more=found.next_cursor, done=_done(caller, done))
+    return _list(
+        request, caller, found.items, queue, more=found.next_cursor, done=_done(caller, done), last=last
+    )
 
 
 @router.get("/reviews/decided")
 def decided(request: Request, caller: Reviewer) -> Response:
     items = Browsing(caller.client.backend).last_decided(ROWS)
-    return _list(request, caller, items, None, more=None, done=None)
+    return _list(request, caller, items, None, more=None, done=None, last=None)
 
 
 def _list(request: Request, caller: Caller, items: Any, queue: str | None, **values: Any) -> Response:
@@ -63,7 +67,7 @@ def _move_on(caller: Caller, queue: str | None, after: str | None, done: str | N
     """Onwards through the queue, so that what was skipped does not come straight back."""
     take = partial(caller.client.reviews.claim_next, by=caller.who.name, queue=queue or None)
     item = take(after=after) or (take() if done else None)
-    return redirect(f"/reviews/{item.id}" if item else "/reviews", queue=queue, done=done)
+    return redirect(f"/reviews/{item.id}" if item else "/reviews", queue=queue, done=done, last=not item)
 
 
 @router.get("/reviews/{review_id}")

@@ -78,7 +78,7 @@ _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 def label(name: object) -> str:
     """`invoice_id` and `invoiceId` become "Invoice ID". Anything but a name is left as it is."""
     text = str(name)
-    if not re.fullmatch(r"[a-z]+([A-Z][a-z]+)*[a-z0-9_]*", text):
+    if len(text) > 80 or not re.fullmatch(r"[a-z]+([A-Z][a-z]+)*[a-z0-9_]*", text):
         return text
     text = re.sub(r"(?<=[a-z])(?=[A-Z])|_+", " ", text).strip().capitalize()
     return re.sub(r"\b(id|url|usd|vat|sku|iban)\b", lambda found: found[0].upper(), text, flags=re.I)
@@ -129,6 +129,8 @@ def task(review: Review) -> str:
 
 def why(review: Review) -> str:
     """The engine's own messages about a write name functions and keys."""
+    if review.action and review.kind is not Kind.ESCALATION:
+        return ""  # What follows is true only while the item is open.
     return {
         Kind.APPROVAL: "A person must approve this first. It has not been done yet.",
         Kind.ANSWER_APPROVAL: "A person must approve this reply. The customer has not seen it.",

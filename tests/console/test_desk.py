@@ -121,6 +121,8 @@ def test_editing_a_nested_write_and_keeping_what_was_typed(site, client, visit, 
     button(page, "Approve with my changes").click()
 
     expect(page.get_by_text("All caught up")).to_be_visible()
+    page.goto(f"/reviews/{item.id}")
+    expect(page.get_by_role("status")).to_contain_text("Approved with changes by ana")
     site.work()
     assert ledger == [
         {

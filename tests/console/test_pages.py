@@ -1,6 +1,9 @@
 """What pages say and refuse, over HTTP."""
 
 import re
+import shlex
+import subprocess
+import sys
 from html import unescape
 
 from stepward import Approval, Client, console, write
@@ -14,6 +17,7 @@ from stepward.settings import Settings
 from tests.api.conftest import connected, serving
 from tests.console.conftest import hidden
 from tests.console.world import ticket
+from tests.support.docs import examples
 from tests.support.shop import shop
 
 
@@ -31,6 +35,9 @@ def test_a_page_cannot_decide_another_item_or_one_that_a_colleague_holds(client,
     assert refused.status_code == 409
     assert "ben is working on this" in text(refused) and "Typed with care" in text(refused)
     assert [client.reviews.get(each.id).action for each in (one, other)] == [None, None]
+
+    client.reviews.claim(other.id, by="ben")
+    assert "no next item for you" in text(http.post("/reviews/next", data=form, follow_redirects=True))
 
     client.reviews.release(one.id, by="ben")
     assert http.post(f"/reviews/{one.id}", data=form | {"by": "ben"}).status_code == 303
@@ -116,6 +123,24 @@ def test_the_overview_shows_the_numbers_and_resends_a_failed_hook(site, client, 
     assert client.deliveries.get(failed.id).attempts == 0
 
 
+def test_a_capped_batch_needs_a_higher_cap_and_cancelling_works(site, client, sign_in):
+    batch = client.batches.create("shop", [ticket(message=f"No. {n}") for n in range(3)], max_usd=1e-9)
+    site.work()
+    http, here = sign_in("producer"), f"/batches/{batch.id}"
+    assert "It has reached its cap" in text(http.get(here))
+    refused = http.post(f"{here}/resume", data={"csrf": http.csrf, "cap": "a lot"})
+    assert refused.status_code == 422 and 'value="a lot"' in refused.text
+    http.post(f"{here}/resume", data={"csrf": http.csrf, "cap": "$7.50"})
+    assert client.batches.get(batch.id).max_usd == 7.5
+
+    run = client.submit("shop", ticket())
+    for path in (here, f"/runs/{run.id}"):
+        http.post(f"{path}/cancel", data={"csrf": http.csrf})
+    site.work()
+    assert (client.batches.get(batch.id).state, run.outcome().status) == ("cancelled", "cancelled")
+    assert "Asked to cancel by ana" in text(http.get(f"/runs/{run.id}"))
+
+
 def test_a_second_click_does_not_roll_back_twice(site, sign_in):
     http = sign_in("admin", None)
     form = hidden(http.get("/releases?flow=shop").text)
@@ -143,6 +168,15 @@ def test_every_page_of_an_empty_database_says_so(tmp_path):
                 assert said in text(http.get(path))
             assert 'href="https://flower.example"' in http.get("/overview").text
             assert "/reviews" not in http.get("/openapi.json").json()["paths"]
+
+
+def test_the_manuals_token_signs_in(site):
+    (command,) = examples("docs/console.md", "sh")
+    home = site.client.backend.settings.home
+    arguments = [sys.executable, "-m", *shlex.split(command)]
+    token = subprocess.check_output(arguments, env={"STEPWARD_HOME": str(home)}, cwd=home, text=True)
+    with connected(site.url) as http:
+        assert "Ana Ruiz" in text(http.post("/sign-in", data={"token": token}, follow_redirects=True))
 
 
 def test_bars_are_in_proportion_to_their_axis():

@@ -1,6 +1,7 @@
 """The other pages in Chromium, and what must hold on all of them."""
 
 import csv
+import re
 
 from playwright.sync_api import expect
 
@@ -91,4 +92,4 @@ def test_reading_a_release_and_rolling_it_back(site, visit):
     assert {each.version: each.percent for each in site.client.releases.list("shop")} == {"v1": 100, "v2": 0}
     button(page, "Unpin").click()
     button(page, "Yes, unpin").click()
-    expect(page.get_by_text("Unpinned, to")).to_be_visible()
+    expect(page.get_by_text(re.compile("Unpinned, to .* by ana"))).to_be_visible()

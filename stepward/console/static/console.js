@@ -80,7 +80,11 @@ function enter(root) {
   control?.focus();
 }
 
-async function change(order) {
+// One at a time, or a second Remove would bring the first row back.
+let changing = Promise.resolve();
+const change = (order) => { changing = changing.then(() => redraw(order)); };
+
+async function redraw(order) {
   try {
     const fresh = (await post(decision, [["change", order]])).getElementById("fields");
     // What was typed while the server answered.
