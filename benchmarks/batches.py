@@ -98,15 +98,18 @@ def throughput(options: argparse.Namespace, folder: Path) -> None:
         trial.throughput(300)
         small = trial.throughput(options.flows)
         rows, out = options.rows, folder / "out.jsonl"
-        env, before = trial.system.setup.environment | trial.system.env, sum(trial.cpu().values())
+        env, before = trial.system.setup.environment | trial.system.env, trial.cpu()
         _, took = command(env, "run", "tickets", write_tickets(folder / "in.csv", rows), "--out", out)
-        cpu_ms = 1000 * (sum(trial.cpu().values()) - before + took["cpu"]) / rows
+        spent = {name: cpu - before[name] for name, cpu in trial.cpu().items()} | {"producer": took["cpu"]}
+    cpu_ms = 1000 * sum(spent.values()) / rows
     with out.open() as results:
         for number, line in zip(range(rows), results, strict=True):
             assert flow.expected(flow.ticket(number)).items() <= json.loads(line).items()
     rate = rows / took["seconds"]
     print(f"small, {options.flows:,} flows: {small['flows_per_s']:.0f}/s, {small['cpu_ms']:.1f} CPU-ms each")
     print(f"batch, {rows:,} rows: {rate:.0f}/s, {cpu_ms:.1f} CPU-ms each, command {took['mb']:.0f} MB")
+    for name, cpu in spent.items():
+        print(f"  {name}: {small[f'{name}_cpu_ms']:.2f} and {1000 * cpu / rows:.2f} CPU-ms")
     print(f"ratio {rate / small['flows_per_s']:.2f} (target 0.90), by CPU {small['cpu_ms'] / cpu_ms:.2f}")
 
 

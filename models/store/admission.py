@@ -6,7 +6,7 @@ and still delay another by only a fraction of a step. Batches share what live ru
 
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from stepward.models.store import batches, brakes, caps, registry
@@ -31,17 +31,10 @@ _DUE_STREAMS = f"""
         FROM s WHERE s.stream IS NOT NULL)
     SELECT stream FROM s
     WHERE (SELECT min(due_at) FROM stepward_work w WHERE {WAITING} AND w.stream = s.stream) <= :now"""
-_ADMIT = f"""
-    UPDATE stepward_work SET admitted = true, published_at = :now WHERE run_id = ANY(:ids) AND {WAITING}"""
+_ADMIT = "UPDATE stepward_work SET admitted = true, published_at = :now WHERE run_id = ANY(:ids)"
 _DUE = f"{WAITING} AND stream = :stream AND due_at <= :now"
 _OLDEST = f"{_DUE} ORDER BY due_at"
-# The sums and joined strings keep the planner off the index that has the whole backlog.
-_DUE_AMONG = f"{WAITING} AND stream || '' = :stream AND due_at + 0 <= :now AND run_id IN"
-_WRITING = f"{_DUE_AMONG} (SELECT run_id FROM stepward_work WHERE holding IS NOT NULL)"
-_IN_FLIGHT = f"{_DUE_AMONG} (SELECT run_id FROM stepward_batch_flights WHERE batch_id = :batch_id)"
-# A run that is back from a wait is due later than the whole backlog, and should not queue behind it.
-_RETURNING = f"""seq > 0 AND {_DUE_AMONG} (
-    SELECT run_id FROM stepward_work WHERE {_DUE} ORDER BY due_at DESC LIMIT :room)"""
+_AMONG = f"run_id = ANY(:ids) AND {brakes.unindexed(_DUE)}"
 
 
 def due_streams(tx: Transaction) -> list[Stream]:
@@ -127,19 +120,21 @@ def admit(tx: Transaction, streams: Collection[Stream], most: Mapping[Stream, in
     held = {id for id, batch in known.items() if batch is None or _brake(tx, batch, allowed)}
 
     wakeups = []
+    # Live runs for its subject wait for a run that is writing, so it goes on even in a paused batch.
+    writing = _writing(tx) if any(stream.lane == "batch" for stream in streams) else {}
     for stream in streams:
-        if stream.lane == "batch":  # Live runs for its subject wait for a run that is writing.
-            wakeups += _take(tx, stream, _WRITING, SMALLEST_WINDOW)
+        if stream.lane == "batch":
+            wakeups += _take(tx, stream, SMALLEST_WINDOW, writing.get(str(stream), []))
     wanting = [stream for stream in streams if stream.batch_id not in held]
     for stream, room in _room(tx, wanting, most).items():
         batch = known.get(stream.batch_id)
         if stream.lane == "live":
-            wakeups += _take(tx, stream, _OLDEST, room)
+            wakeups += _take(tx, stream, room)
         elif batch and stream.batch_id in allowed and stream.flow == batch["flow"]:
             wakeups += _take_within_cap(tx, stream, room, allowed[stream.batch_id])
         else:
-            back = _take(tx, stream, _RETURNING, room)
-            wakeups += back + _take(tx, stream, _OLDEST, room - len(back))
+            back = _take(tx, stream, room, _returning(tx, stream, room))
+            wakeups += back + _take(tx, stream, room - len(back))
     return wakeups
 
 
@@ -158,8 +153,8 @@ def _brake(tx: Transaction, batch: Row, allowed: dict[str, caps.Allowance]) -> b
 
 
 def _take_within_cap(tx: Transaction, stream: Stream, room: int, allowance: caps.Allowance) -> list[Wakeup]:
-    back = _take(tx, stream, _IN_FLIGHT, room)
-    new = _take(tx, stream, _OLDEST, min(room - len(back), allowance.starts))
+    back = _take(tx, stream, room, allowance.flying)
+    new = _take(tx, stream, min(room - len(back), allowance.starts))
     if new:
         caps.take_off(tx, stream.batch_id, [wakeup.run_id for wakeup in new])
     elif not allowance.starts and not allowance.in_flight and not back:
@@ -167,11 +162,25 @@ def _take_within_cap(tx: Transaction, stream: Stream, room: int, allowance: caps
     return back + new
 
 
-def _take(tx: Transaction, stream: Stream, chosen: str, room: int) -> list[Wakeup]:
-    if room <= 0:
+def _writing(tx: Transaction) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for stream, run_id in tx.tuples("SELECT stream, run_id FROM stepward_work WHERE holding IS NOT NULL"):
+        found[stream].append(run_id)
+    return found
+
+
+def _returning(tx: Transaction, stream: Stream, room: int) -> list[str]:
+    """A run that is back from a wait is due later than the whole backlog, and should not queue behind it."""
+    sql = f"SELECT run_id, seq FROM stepward_work WHERE {_OLDEST} DESC LIMIT :room"
+    return [run_id for run_id, seq in tx.tuples(sql, stream=str(stream), room=room) if seq] if room else []
+
+
+def _take(tx: Transaction, stream: Stream, room: int, among: list[str] | None = None) -> list[Wakeup]:
+    if room <= 0 or among == []:
         return []
+    chosen = _AMONG if among else _OLDEST
     sql = f"SELECT run_id, seq FROM stepward_work WHERE {chosen} LIMIT :room FOR UPDATE SKIP LOCKED"
-    rows = tx.tuples(sql, stream=str(stream), batch_id=stream.batch_id, room=room)
+    rows = tx.tuples(sql, stream=str(stream), ids=among, room=room)
     if rows:
         tx.run(_ADMIT, ids=[run_id for run_id, _ in rows])
     return [Wakeup(run_id, stream, "resume" if seq else "start") for run_id, seq in rows]

@@ -1,13 +1,14 @@
 """Batches and their rows."""
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from stepward.errors import NotFound
 from stepward.models.runs import Request
 from stepward.models.steps import Step, decode
 from stepward.models.store import inbox
-from stepward.models.store.database import Row, Transaction
+from stepward.models.store.database import Database, Row, Transaction
 from stepward.models.store.dialect import where
 
 _NEW = ("id", "tenant", "flow", "mode", "name", "source", "release", "fields")
@@ -16,14 +17,15 @@ _PUT = f"""
     INSERT INTO stepward_batch_rows (batch_id, reading, {", ".join(_ROW)})
     SELECT :id, :reading, {", ".join(_ROW)} FROM ROWS(:rows, ident text, position bigint, number bigint,
         key text, subject text, digest text, run_id text, status text, note text) WHERE true
-    ON CONFLICT (batch_id, ident) DO UPDATE
+    ON CONFLICT (ident, batch_id) DO UPDATE
     SET {", ".join(f"{name} = excluded.{name}" for name in ("reading", *_ROW[1:]))}"""
-_CURRENT = "w.batch_id = :id AND w.reading = :reading"
+ITS_ROWS = "position > 0 AND batch_id = :id"
+_CURRENT = "w.position > 0 AND w.batch_id = :id AND w.reading = :reading"
 # A run that retention has removed leaves its row without a status of its own.
 _STATUS = "coalesce(r.status, w.status, 'erased')"
+WITH_CHILDREN = "r.usd + (SELECT coalesce(sum(usd), 0) FROM stepward_runs c WHERE c.root_id = r.id)"
 _RESULT = f"""w.ident, w.position, w.number AS row, w.key, r.id AS run_id, {_STATUS} AS status, w.note,
-    r.reason, r.message, r.output, r.route, r.release,
-    coalesce(r.usd + (SELECT coalesce(sum(usd), 0) FROM stepward_runs c WHERE c.root_id = r.id), 0) AS usd"""
+    r.reason, r.message, r.output, r.route, r.release, coalesce({WITH_CHILDREN}, 0) AS usd"""
 _WITH_RUNS = "stepward_batch_rows w LEFT JOIN stepward_runs r ON r.id = w.run_id"
 
 
@@ -31,6 +33,11 @@ class Known(NamedTuple):
     run_id: str | None = None
     digest: str | None = None
     status: str | None = None
+
+
+def read(database: Database) -> AbstractContextManager[Transaction]:
+    """A batch grows faster than PostgreSQL's statistics follow, and a plan for few rows takes minutes."""
+    return database.write(by_index=True) if database.postgres else database.read()
 
 
 def lock(tx: Transaction, source: str) -> None:
@@ -110,21 +117,27 @@ def move_to_tier(tx: Transaction, run_ids: Collection[str], tier: str | None) ->
 
 
 def has_rows(tx: Transaction, batch_id: str) -> bool:
-    sql = "SELECT 1 FROM stepward_batch_rows WHERE batch_id = :id AND digest IS NOT NULL LIMIT 1"
+    sql = f"SELECT 1 FROM stepward_batch_rows WHERE {ITS_ROWS} AND digest IS NOT NULL LIMIT 1"
     return bool(tx.value(sql, id=batch_id))
 
 
-def dropped(tx: Transaction, batch: Row, after: str, limit: int) -> list[tuple[str, str]]:
-    """The ident and run of the rows that are no longer in the source."""
-    return tx.tuples(
-        """SELECT ident, run_id FROM stepward_batch_rows
-        WHERE batch_id = :id AND ident > :after AND reading != :reading AND run_id IS NOT NULL
-        ORDER BY ident LIMIT :limit""",
+def dropped(tx: Transaction, batch: Row, after: Row | None, limit: int) -> list[Row]:
+    """The rows that have a run and are no longer in the source, after the last of the page before."""
+    return tx.all(
+        f"""SELECT ident, run_id, reading, position FROM stepward_batch_rows
+        WHERE {ITS_ROWS} AND reading < :newest AND (reading, position) > (:reading, :position)
+        AND run_id IS NOT NULL ORDER BY reading, position LIMIT :limit""",
+        **after or {"reading": 0, "position": 0},
         id=batch["id"],
-        reading=batch["reading"],
-        after=after,
+        newest=batch["reading"],
         limit=limit,
     )
+
+
+def analyse(tx: Transaction) -> None:
+    """Have every connection plan again, since these tables have just grown."""
+    if tx.postgres:
+        tx.run("ANALYZE (SKIP_LOCKED) stepward_runs (id, tenant, batch_id, root_id), stepward_work (run_id)")
 
 
 def assign(tx: Transaction, batch_id: str, runs: Sequence[tuple[str, str | None]]) -> None:
@@ -141,11 +154,8 @@ def tally(tx: Transaction, batch: Row) -> list[tuple[str, str | None, bool, int,
     """By status, reason and whether there is a run: how many rows, and what they and their children cost."""
     return tx.tuples(
         f"""SELECT {_STATUS}, r.reason, r.id IS NOT NULL, count(*),
-            coalesce(sum(r.usd + coalesce(c.usd, 0)), 0)
-        FROM {_WITH_RUNS} LEFT JOIN (
-            SELECT root_id, sum(usd) AS usd FROM stepward_runs
-            WHERE batch_id = :id AND root_id IS NOT NULL GROUP BY root_id) c ON c.root_id = r.id
-        WHERE {_CURRENT} GROUP BY 1, 2, 3""",
+            coalesce(sum(CASE WHEN r.status != 'queued' THEN {WITH_CHILDREN} END), 0)
+        FROM {_WITH_RUNS} WHERE {_CURRENT} GROUP BY 1, 2, 3""",
         id=batch["id"],
         reading=batch["reading"],
     )
@@ -170,10 +180,9 @@ def results(tx: Transaction, batch: Row, after: int, limit: int) -> list[Row]:
 
 
 def results_of(tx: Transaction, batch: Row, idents: Collection[str]) -> list[Row]:
-    # "+ 0" keeps SQLite on the primary key, and off the index that has the whole reading.
     return tx.all(
         f"""SELECT {_RESULT} FROM {_WITH_RUNS}
-        WHERE w.batch_id = :id AND w.ident = ANY(:idents) AND w.reading + 0 = :reading""",
+        WHERE w.batch_id = :id AND w.ident = ANY(:idents) AND w.reading = :reading""",
         id=batch["id"],
         reading=batch["reading"],
         idents=idents,

@@ -15,6 +15,11 @@ WAITING = "NOT admitted AND due_at IS NOT NULL"
 _UNTOUCHED = f"{WAITING} AND seq = 0 AND lease_until IS NULL AND mail = 0 AND NOT followed"
 
 
+def unindexed(condition: str) -> str:
+    """Hide a condition from the planner, which may think that the index of the whole backlog is small."""
+    return f"CASE WHEN {condition} THEN true ELSE false END"
+
+
 def stream_of(batch: Row) -> Stream:
     """That of the batch's own runs. Their children queue under their own flows."""
     return Stream("batch", batch["flow"], batch["id"], batch["tenant"])
@@ -58,17 +63,18 @@ def busy(tx: Transaction, batch: Row) -> bool:
 
 def withdraw(tx: Transaction, ids: Collection[str]) -> set[str]:
     """Cancel those of these runs that have not started, and return them."""
-    return _end(tx, "run_id = ANY(:ids) ORDER BY run_id FOR UPDATE", ids=ids) if ids else set()
+    chosen = f"run_id = ANY(:ids) AND {unindexed(_UNTOUCHED)} ORDER BY run_id FOR UPDATE"
+    return _end(tx, chosen, ids=ids) if ids else set()
 
 
 def withdraw_some(tx: Transaction, batch: Row) -> int:
     """Cancel a few thousand of the runs that have not started, so that no transaction is long."""
-    chosen = f"stream = :stream ORDER BY due_at LIMIT {WITHDRAWN_AT_ONCE} FOR UPDATE SKIP LOCKED"
-    return len(_end(tx, chosen, stream=str(stream_of(batch))))
+    chosen = f"{_UNTOUCHED} AND stream = :stream ORDER BY due_at LIMIT :limit FOR UPDATE SKIP LOCKED"
+    return len(_end(tx, chosen, stream=str(stream_of(batch)), limit=WITHDRAWN_AT_ONCE))
 
 
 def _end(tx: Transaction, chosen: str, **parameters: object) -> set[str]:
-    rows = tx.tuples(f"SELECT run_id FROM stepward_work WHERE {_UNTOUCHED} AND {chosen}", **parameters)
+    rows = tx.tuples(f"SELECT run_id FROM stepward_work WHERE {chosen}", **parameters)
     if ids := [run_id for (run_id,) in rows]:
         ended = Ended(status=Status.CANCELLED, reason="cancelled", at=tx.now())
         tx.run("DELETE FROM stepward_work WHERE run_id = ANY(:ids)", ids=ids)
@@ -92,8 +98,8 @@ def _end(tx: Transaction, chosen: str, **parameters: object) -> set[str]:
 def started(tx: Transaction, batch_id: str) -> list[str]:
     """The open runs, children included, that `withdraw_some` will not take."""
     rows = tx.tuples(
-        f"""SELECT id FROM stepward_runs JOIN stepward_work ON run_id = id
-        WHERE batch_id = :id AND (root_id IS NOT NULL OR NOT ({_UNTOUCHED}))""",
+        f"""SELECT id FROM stepward_runs r WHERE batch_id = :id AND (
+            SELECT r.root_id IS NOT NULL OR NOT ({_UNTOUCHED}) FROM stepward_work WHERE run_id = r.id)""",
         id=batch_id,
     )
     return [run_id for (run_id,) in rows]

@@ -64,7 +64,7 @@ def forget(tx: Transaction, tenant: str, subject: str | None) -> None:
         tenant=tenant,
         subject=subject,
     )
-    its = "batch_id IN (SELECT id FROM stepward_batches WHERE tenant = :tenant)"
+    its = "position > 0 AND batch_id IN (SELECT id FROM stepward_batches WHERE tenant = :tenant)"
     if subject is not None:
         # The row's place stays, so that rows still add up and the same command does not bring it back.
         tx.run(
@@ -114,8 +114,8 @@ def expire_batch(tx: Transaction, age: float) -> bool:
     # From here on no command finds it, or goes on loading it.
     disown = f"UPDATE stepward_batches SET source = '', stop = 'cancelled' WHERE id = :id AND {empty}"
     if tx.run(disown, id=batch["id"]) and not tx.run(
-        """DELETE FROM stepward_batch_rows WHERE batch_id = :id
-        AND ident IN (SELECT ident FROM stepward_batch_rows WHERE batch_id = :id LIMIT :limit)""",
+        f"""DELETE FROM stepward_batch_rows WHERE batch_id = :id
+        AND ident IN (SELECT ident FROM stepward_batch_rows WHERE {batches.ITS_ROWS} LIMIT :limit)""",
         id=batch["id"],
         limit=_BATCH_ROWS_AT_ONCE,
     ):

@@ -37,10 +37,12 @@ class BatchRow(Table, table=True):
     """One that has left the source stays, so that its run is found if it comes back."""
 
     __tablename__ = "stepward_batch_rows"
-    __table_args__ = (index("batch_rows_order", "batch_id", "reading", "position"),)
+    # A planner takes a new batch for empty, so a look-up by ident must find no index that starts with the
+    # batch. Hence the order of the key, and this condition, which every row meets.
+    __table_args__ = (index("batch_rows_order", "batch_id", "reading", "position", where="position > 0"),)
 
-    batch_id: str = key()
     ident: str = key()  # A hash of the key or, without one, of the input.
+    batch_id: str = key()
     reading: int = count()
     position: int = count()
     number: int = count()

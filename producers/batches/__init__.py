@@ -138,7 +138,7 @@ class Batches:
     ) -> tuple[Row, bool]:
         while True:
             # Comparing rows can take a while, so it is done outside the lock, and again if a batch is born.
-            with self._database.read() as tx:
+            with batches.read(self._database) as tx:
                 earlier = batches.search(tx, _EARLIER, source=source.identity)
                 related = (each for each in earlier if not new and loading.overlaps(tx, each, reading))
                 if found := loading.find_earlier(related, fields["release"], named):
@@ -155,7 +155,7 @@ class Batches:
 
     def get(self, id: str) -> Batch:
         """With its progress. Raises NotFound."""
-        with self._database.read() as tx:
+        with batches.read(self._database) as tx:
             return results.progress(tx, self._row(tx, id))
 
     def list(
@@ -163,7 +163,7 @@ class Batches:
     ) -> builtins.list[Batch]:
         """Newest first. `before` is the last id of the page before."""
         filters = {"tenant": self._backend.tenant, "flow": plain(flow), "before": plain(before)}
-        with self._database.read() as tx:
+        with batches.read(self._database) as tx:
             return [results.progress(tx, row) for row in batches.search(tx, max(0, limit), **filters)]
 
     def wait(
@@ -185,7 +185,7 @@ class Batches:
                 time.sleep(_LOOK_EVERY)
 
     def _busy(self, id: str) -> bool:
-        with self._database.read() as tx:
+        with batches.read(self._database) as tx:
             batch = self._row(tx, id)
             return not batch["stop"] and brakes.busy(tx, batch)
 
@@ -267,7 +267,7 @@ class Batches:
 
     def table(self, id: str) -> tuple[builtins.list[str], Iterator[dict[str, Any]]]:
         """The results as `export` writes them: the columns, and the rows as they are read."""
-        with self._database.read() as tx:
+        with batches.read(self._database) as tx:
             batch = self._row(tx, id)
             release = batch["release"] and registry.release(tx, batch["release"])
             schema = release or registry.interface(tx, batch["flow"])
@@ -300,7 +300,7 @@ class Batches:
         return found[0]
 
     def _find(self, id: str) -> Row:
-        with self._database.read() as tx:
+        with batches.read(self._database) as tx:
             return self._row(tx, id)
 
     @contextmanager

@@ -18,6 +18,7 @@ from stepward.models.store.spool import Entry
 from stepward.producers.batches.reading import OnProgress, Reading
 
 PAGE = 1000
+_ANALYSE_AT = (PAGE, 10 * PAGE)
 _NEW = batches.Known()
 CHANGED = "the row has changed since its run, and a live batch runs a ticket once"
 
@@ -69,20 +70,24 @@ def load(database: Database, batch: Row, reading: Reading, on_progress: OnProgre
             _take_turn(tx, batch)
             counts.update(_load_page(tx, batch, page, jobs, position))
         position += len(page)
+        if position in _ANALYSE_AT:
+            with database.read() as tx:
+                batches.analyse(tx)
         if on_progress:
             on_progress("loading", position, batch["rows"])
-    after = ""
+    after = None
     while True:
         with database.write(by_index=True) as tx:
             _take_turn(tx, batch)
-            gone = batches.dropped(tx, batch, after, PAGE) if batch["reading"] > 1 else []
+            gone = batches.dropped(tx, batch, after, PAGE)
             if not gone:
                 batches.update(tx, batch["id"], loaded=True)
                 return counts
-            withdrawn = brakes.withdraw(tx, [run_id for _, run_id in gone])
-            batches.assign(tx, batch["id"], [(ident, None) for ident, run_id in gone if run_id in withdrawn])
+            withdrawn = brakes.withdraw(tx, [row["run_id"] for row in gone])
+            emptied = [(row["ident"], None) for row in gone if row["run_id"] in withdrawn]
+            batches.assign(tx, batch["id"], emptied)
         counts["withdrawn"] += len(withdrawn)
-        after = gone[-1][0]
+        after = gone[-1]
 
 
 def _take_turn(tx: Transaction, batch: Row) -> None:

@@ -58,7 +58,7 @@ def pages(database: Database, batch: Row) -> Iterator[list[Row]]:
     """No connection is held between pages, however slowly they are used."""
     after = 0
     while True:
-        with database.read() as tx:
+        with batches.read(database) as tx:
             page = batches.results(tx, batch, after, PAGE)
         if not page:
             return
@@ -67,7 +67,7 @@ def pages(database: Database, batch: Row) -> Iterator[list[Row]]:
 
 
 def of_rows(database: Database, batch: Row, rows: Sequence[Row]) -> list[Result]:
-    with database.read() as tx:
+    with batches.read(database) as tx:
         writes = _writes(tx, [row["run_id"] for row in rows if row["run_id"]], batch["mode"] == "live")
     return [
         Result.model_validate(
@@ -132,7 +132,7 @@ def pairs(database: Database, a: Row, b: Row) -> Iterator[Change]:
     """Every ticket that has an outcome in both, changed or not, in the order of `a`."""
     for page in pages(database, a):
         ours = {row["ident"]: row for row in page if _has_outcome(row)}
-        with database.read() as tx:
+        with batches.read(database) as tx:
             theirs = {row["ident"]: row for row in batches.results_of(tx, b, list(ours)) if _has_outcome(row)}
         both = [ident for ident in ours if ident in theirs]
         olds = of_rows(database, a, [ours[ident] for ident in both])
@@ -153,7 +153,7 @@ def diff(database: Database, a: Row, b: Row, limit: int) -> Diff:
             aspects[name] += 1
         if pair.changed and len(changes) < limit:
             changes.append(pair)
-    with database.read() as tx:
+    with batches.read(database) as tx:
         in_a, in_b = (
             each.done - each.counts.get("cancelled", 0) for each in (progress(tx, a), progress(tx, b))
         )

@@ -8,7 +8,9 @@ from typer.testing import CliRunner
 
 from stepward import Context, Contract, Flow, InvalidInput, NotFound, write
 from stepward.cli import build
+from stepward.models.store import removal
 from stepward.models.tables import metadata
+from stepward.producers.submission import Submission
 from stepward.testing import call, conversation
 from stepward.workers.sweeper import prune
 from tests.support.inline import inline
@@ -59,8 +61,12 @@ def site(servers, tmp_path):
 
 
 def dump(site):
+    """Without the statistics' `first_id` and `last_id`, which only bound a range of ids."""
     with site.database.read() as tx:
-        return {name: repr(tx.tuples(f"SELECT * FROM {name}")) for name in metadata.tables}
+        tables = {name: tx.all(f"SELECT * FROM {name}") for name in metadata.tables}
+    for row in tables["stepward_tallies"]:
+        del row["first_id"], row["last_id"]
+    return {name: repr(rows) for name, rows in tables.items()}
 
 
 def tables_with(site, *needles):
@@ -104,6 +110,27 @@ def test_erasing_a_tenant_takes_its_tokens_and_spares_the_same_subject_elsewhere
     site.client.erase(tenant="acme")
     assert tables_with(site, "acme", *ids) == set()
     assert all(tables_with(site, id) for id in kept)
+
+
+def rows(account, *keys):
+    return [Submission({"account_id": account, "message": "paid"}, key=key) for key in keys]
+
+
+def test_erasure_reaches_the_rows_of_batches_and_the_same_command_does_not_undo_it(site):
+    acme = site.client.for_tenant("acme").batches
+    given = rows("acct_marker", "t_marker_1", "t_marker_1", "t_marker_2") + rows("acct_stays", "t_stays")
+    id = acme.create(SHOP, given, name="old", live=True, max_usd=1).id
+    acme.create(SHOP, given, limit=1)
+    site.work()
+    run_id = next(acme.results(id)).run_id
+    site.client.erase(tenant="acme", subject="acct_marker")
+    assert tables_with(site, "marker", run_id) == set()
+
+    assert acme.create(SHOP, given + rows("acct_stays", "t_new"), name="old", live=True).added == 1
+    assert [row.status for row in acme.results(id)] == ["erased"] * 3 + ["completed", "queued"]
+    assert tables_with(site, "marker") == set()
+    site.client.erase(tenant="acme")
+    assert tables_with(site, "acme", "t_stays", id) == set()
 
 
 def test_erasure_does_not_hide_a_write_of_unknown_outcome(site):
@@ -162,3 +189,21 @@ def test_retention_takes_old_ended_runs_and_nothing_that_is_still_needed(site, m
     again = site.submit(None, "paid", "paid")  # The key is free again, and the ledger still knows the ticket.
     site.work()
     assert again.outcome().reason == "repeat_write"
+
+
+def test_retention_takes_a_batch_after_its_last_run_and_leaves_the_ledger(site, monkeypatch):
+    monkeypatch.setattr(removal, "_BATCH_ROWS_AT_ONCE", 2)
+    batches, given = site.client.batches, rows("acct_1", "t_1", "t_1", "t_1")
+    ended = batches.create(SHOP, given, name="ended", live=True, max_usd=1).id
+    mixed = [*rows("acct_2", "t_2"), Submission({"account_id": "acct_3", "message": "review"}, key="t_3")]
+    waiting = batches.create(SHOP, mixed, name="waiting", live=True).id
+    site.work()
+    time.sleep(0.01)
+    prune_all(site, days=1e-9)
+    assert tables_with(site, ended, "'t_1'") == {"stepward_writes"}
+    assert batches.get(waiting).counts == {"erased": 1, "in_review": 1}
+    assert batches.create(SHOP, [*mixed, *rows("acct_4", "t_4")], name="waiting", live=True).added == 1
+
+    again = batches.create(SHOP, given, name="ended", live=True).id
+    site.work()
+    assert batches.get(again).reasons == {"repeat_write": 1}

@@ -26,8 +26,8 @@ def upgrade() -> None:
     )
     op.create_table(
         "stepward_batch_rows",
-        sa.Column("batch_id", sa.Text(), nullable=False),
         sa.Column("ident", sa.Text(), nullable=False),
+        sa.Column("batch_id", sa.Text(), nullable=False),
         sa.Column("reading", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("position", sa.BigInteger(), server_default="0", nullable=False),
         sa.Column("number", sa.BigInteger(), server_default="0", nullable=False),
@@ -37,15 +37,15 @@ def upgrade() -> None:
         sa.Column("run_id", sa.Text(), nullable=True),
         sa.Column("status", sa.Text(), nullable=True),
         sa.Column("note", sa.Text(), nullable=True),
-        sa.PrimaryKeyConstraint("batch_id", "ident"),
+        sa.PrimaryKeyConstraint("ident", "batch_id"),
     )
     op.create_index(
         "stepward_batch_rows_order",
         "stepward_batch_rows",
         ["batch_id", "reading", "position"],
         unique=False,
-        postgresql_where=None,
-        sqlite_where=None,
+        postgresql_where=sa.text("position > 0"),
+        sqlite_where=sa.text("position > 0"),
     )
     op.create_table(
         "stepward_batches",
