@@ -6,6 +6,7 @@ import math
 import os
 import re
 import time
+from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -97,6 +98,8 @@ def clean(value: Any, what: str, *, limit: int = MAX_INPUT, name_nan: bool = Fal
             raise InvalidInput(f"The {what} holds {json.dumps(item)}, which is not a JSON number")
         if depth > MAX_DEPTH:
             raise InvalidInput(f"The {what} is nested deeper than the limit of {MAX_DEPTH} levels")
+        if isinstance(item, str) and not isinstance(item, Enum):
+            return unicode(str.__str__(item))
         if isinstance(item, dict):
             return {str(walk(key, depth + 1)): walk(inner, depth + 1) for key, inner in item.items()}
         if isinstance(item, list | tuple):

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import threading
 import time
 import types
@@ -37,7 +38,14 @@ class ToolLoop:
         # Set when a tool has blocked the loop past its own timeout, and may never return.
         self.wedged: concurrent.futures.Future[None] = concurrent.futures.Future()
         self._lock = threading.Lock()
-        threading.Thread(target=self._loop.run_forever, name="stepward-async-tools", daemon=True).start()
+        # The lifespans that were opened on it, and how many jobs may be using them.
+        self.lifespans = contextlib.AsyncExitStack()
+        self.jobs = 0
+        threading.Thread(target=self._serve, name="stepward-async-tools", daemon=True).start()
+
+    def _serve(self) -> None:
+        self._loop.run_forever()
+        self._loop.close()
 
     def finish(self, value: Awaitable[Any], deadline: float | None, before: Callable[[], None] | None) -> Any:
         """Wait for the value from another thread. A write has `before`, which runs just before it starts."""
@@ -105,8 +113,25 @@ class ToolLoop:
             except BaseException as error:
                 resume, given = steps.throw, error
 
-    def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
+    def retire(self) -> None:
+        """Close the lifespans and the loop, if it ever turns again."""
+
+        async def close() -> None:
+            while self.jobs:
+                await asyncio.sleep(0.1)
+            try:
+                await self.lifespans.aclose()
+            finally:
+                self._loop.stop()
+
+        asyncio.run_coroutine_threadsafe(close(), self._loop)
+
+    def close(self) -> None:
+        if not self.wedged.done():
+            try:
+                self.finish(self.lifespans.aclose(), None, None)
+            finally:
+                self._loop.call_soon_threadsafe(self._loop.stop)
 
 
 def ordinary(error: BaseException) -> Exception:

@@ -54,7 +54,7 @@ class UserCode:
 
         def settle(result: Any, error: Exception | None) -> None:
             if not future.done():
-                future.set_exception(error) if error else future.set_result(result)
+                future.set_exception(error) if error is not None else future.set_result(result)
 
         def expire(was_awaiting: bool) -> None:
             nonlocal timer
@@ -76,9 +76,11 @@ class UserCode:
             threading.Thread(target=self._serve, name="stepward-tool", daemon=True).start()
         self._jobs.put(perform)
         timer = loop.call_later(timeout, expire, False)
+        job.loop.jobs += 1
         try:
             return await future
         finally:
+            job.loop.jobs -= 1
             timer.cancel()
 
     def _serve(self) -> None:
@@ -125,14 +127,11 @@ class UserCode:
         made = lifespan()
         manager = loop.finish(made, None, None) if inspect.isawaitable(made) else made
         if isinstance(manager, contextlib.AbstractAsyncContextManager):
-            deps = loop.finish(manager.__aenter__(), None, None)
-            self._exits.callback(
-                lambda: loop.wedged.done() or loop.finish(manager.__aexit__(None, None, None), None, None)
-            )
-            return deps, True
+            return loop.finish(loop.lifespans.enter_async_context(manager), None, None), True
+        bound = manager is not made
         if isinstance(manager, contextlib.AbstractContextManager):
-            return self._exits.enter_context(manager), manager is not made
-        return manager, manager is not made
+            return (loop.lifespans if bound else self._exits).enter_context(manager), bound
+        return manager, bound
 
     def _on_wedged(self, _: object) -> None:
         log.warning("An async tool is blocking its loop, which is being replaced. Make that tool sync.")
@@ -150,14 +149,15 @@ class UserCode:
                     return
         for (_, give), deps in zip(self._bound, opened, strict=True):
             give(deps)
-        self._loop = loop
+        old, self._loop = self._loop, loop
+        old.retire()
         loop.wedged.add_done_callback(self._on_wedged)
 
     def close(self) -> None:
         self._closed.set()
         try:
-            self._exits.close()
+            with self._exits:
+                self._loop.close()
         finally:
             while self._idle.acquire(blocking=False):
                 self._jobs.put(None)
-            self._loop.stop()

@@ -1,5 +1,6 @@
 """Hostile values from a caller, a tool or the model lose no paid result and wedge no run."""
 
+import asyncio
 import json
 
 import pytest
@@ -29,9 +30,15 @@ class Unprintable(Exception):
         raise RuntimeError
 
 
+class Falsy(Exception):
+    def __len__(self):
+        return 0
+
+
 TEXT, STORED = "a\0b\ud800c \\u0000 %s :now '", "a\0b\ufffdc \\u0000 %s :now '"
 KEPT = {
     "text": (TEXT, STORED),
+    "subclass": (type("Markup", (str,), {})(TEXT), STORED),
     "key": ({TEXT: 1}, {STORED: 1}),
     "nan": ([float("nan"), float("-inf")], ["NaN", "-Infinity"]),
     "big_number": (10**30, 10**30),
@@ -52,6 +59,8 @@ RAISED = {
     "escalate": Escalate(TEXT),
     "exit": SystemExit(3),
     "stop": StopIteration(),
+    "falsy": Falsy(),
+    "cancelled": asyncio.CancelledError(),
 }
 VALUES = {name: given for name, (given, _) in KEPT.items()} | REFUSED
 

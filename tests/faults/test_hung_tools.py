@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from stepward import Context, Flow, read, write
+from stepward import Budget, Context, Flow, read, write
 from stepward.testing import Harness, call, conversation
 from tests.support.shop import DONE, SHOP, Ticket
 from tests.support.waiting import until
@@ -86,3 +86,28 @@ def test_a_write_that_was_queued_behind_a_blocked_loop_runs_once_and_is_not_in_d
         never.set()  # The old loop wakes up, with the write still in its queue.
         assert (paying.outcome.status, errors(paying)) == ("completed", [])
     assert paid == [1]
+
+
+def test_a_loop_that_was_replaced_is_closed_with_its_lifespans_once_it_turns_again(never):
+    opened, closed = [], []
+
+    @read(timeout=1)
+    async def block() -> None:
+        """Block."""
+        never.wait()
+
+    async def lifespan():
+        opened.append((asyncio.get_running_loop(), threading.current_thread()))
+        yield
+        closed.append(asyncio.get_running_loop())
+
+    flow = Flow(SHOP, prompt="Help.", tools=[block], lifespan=lifespan, budget=Budget(failures=1))
+    with Harness(flow, conversation(call("block"), DONE)) as harness:
+        tickets(harness, "block")
+        harness.work()
+        until(lambda: len(opened) >= 2)
+        never.set()
+        loop, thread = opened[0]
+        until(lambda: not thread.is_alive())
+        assert (loop in closed, loop.is_closed()) == (True, True)
+    until(lambda: len(closed) == len(opened))
