@@ -36,6 +36,7 @@ class Committer:
         self._publish = publish
         self._items: queue.SimpleQueue[Item | None] = queue.SimpleQueue()
         self._closed = threading.Event()
+        self._pause = 0.0
         threading.Thread(target=self._serve, name="stepward-commit", daemon=True).start()
 
     def claim(self, run_id: str) -> asyncio.Future[tuple[Claim | None, float]]:
@@ -63,7 +64,6 @@ class Committer:
     def _commit(self, group: Sequence[Item]) -> None:
         claims = [(request, future) for request, future in group if isinstance(request, str)]
         saves = [(request, future) for request, future in group if not isinstance(request, str)]
-        pause = 0.05
         while group and not self._closed.is_set():
             asked_at = time.monotonic()
             try:
@@ -73,23 +73,27 @@ class Committer:
                     )
             except DatabaseUnavailable as error:
                 # These hold replies that are paid for, so there is no giving up.
-                if pause == 0.05:
+                if not self._pause:
                     log.warning("%s. Trying again.", error)
-                self._closed.wait(pause)
-                pause = min(pause * 2, 1)
-                continue
+                self._pause = min(max(0.05, self._pause * 2), 1)
+                self._closed.wait(self._pause)
+                if len(group) == 1:
+                    continue
+                break  # It may be the size of the group that ran into a timeout.
             except Exception as error:
                 if len(group) == 1:
                     self._loop.call_soon_threadsafe(_fail, group[0][1], error)
                     return
-                self._commit(group[: len(group) // 2])  # One bad row must not fail its neighbours.
-                self._commit(group[len(group) // 2 :])
-                return
+                break  # One bad row must not fail its neighbours.
+            self._pause = 0
             if done.wakeups:
                 self._publish(done.wakeups)
             futures = [future for _, future in (*claims, *saves)]
             self._loop.call_soon_threadsafe(_settle, futures, [*done.claims, *done.saved], asked_at)
             return
+        if len(group) > 1:
+            self._commit(group[: len(group) // 2])
+            self._commit(group[len(group) // 2 :])
 
 
 def _settle(futures: list[asyncio.Future[Any]], results: list[Any], asked_at: float) -> None:

@@ -8,6 +8,7 @@ from stepward.controller import inbox, writes
 from stepward.controller.decide import decide
 from stepward.controller.state import State
 from stepward.controller.summary import summarise
+from stepward.errors import DatabaseUnavailable
 from stepward.models.steps import Authorized, Concern, Delegated, Doubted, Intent, Stalled, Started, Step
 from stepward.models.store.checkpoints import Checkpoint, Claim
 from stepward.workers import consequences
@@ -45,6 +46,8 @@ class StepRunner:
             await self._advance()
         except _MailCameIn:
             await self._save("ready", trust_state=False)
+        except DatabaseUnavailable:  # In a look-up before a write. Saving waits for its return.
+            await self._save("ready")
         except asyncio.CancelledError:
             if not self._saving:  # The worker is stopping: keep what is paid for, and give the run back.
                 await self._save("ready")

@@ -146,7 +146,8 @@ class _Group:
             return "saved"
         if checkpoint.steps:
             row["seq"] += len(checkpoint.steps)
-            row["crashes"] = 0
+            if not (then == "hold" and checkpoint.keep_subject):  # Starting a write again is no progress.
+                row["crashes"] = 0
         if not checkpoint.keep_subject:
             row["holding"] = None
         row["lease_until"] = row["now"] + self.lease if then == "hold" else None
@@ -232,7 +233,8 @@ def _load(tx: Transaction, taken: list[Row | None]) -> list[Claim | None]:
         row = rows[id]
         counts = (row["fence"], row["crashes"], row["mail"], row["published_at"], row["now"])
         claims[id] = Claim(job, Stream.parse(row["stream"]), *counts, steps, earlier=earlier)
-    if ids := [id for id, row in rows.items() if row["mail"]]:
-        for run_id, mail in inbox.unread(tx, ids):
+    # A child's end in this very commit posts mail that the claim has not counted. That is for the next one.
+    if counted := {id: row["mail"] for id, row in rows.items() if row["mail"]}:
+        for run_id, mail in inbox.unread(tx, counted):
             claims[run_id].mail.append(mail)
     return [claims[row["run_id"]] if row else None for row in taken]

@@ -31,6 +31,9 @@ _BY_INDEX += "; SET LOCAL enable_mergejoin = off; SET LOCAL enable_bitmapscan = 
 class Transaction:
     """Runs SQL as `dialect` describes it."""
 
+    # Whether it is a caller's, who may keep it open, and its locks held, for any time.
+    joined = False
+
     def __init__(self, cursor: Any, postgres: bool, clock_offset: float = 0) -> None:
         self._cursor = cursor
         self.postgres = postgres
@@ -176,8 +179,8 @@ class Database:
                         raise
                     connection.commit()
         except self._errors as error:
-            if isinstance(error, sqlite3.Error) and error.sqlite_errorcode == sqlite3.SQLITE_ERROR:
-                raise  # A fault in the statement, which no retry mends.
+            if _is_the_statements_fault(error):
+                raise
             if connection:
                 connection.invalidate()
             cause = str(error).strip().partition("\n")[0]
@@ -199,6 +202,13 @@ class Database:
     def close(self) -> None:
         if self._pid == os.getpid():
             self._pool.dispose()
+
+
+def _is_the_statements_fault(error: Exception) -> bool:
+    """No retry mends these. PostgreSQL's class 54 is "program limit exceeded"."""
+    if isinstance(error, sqlite3.Error):
+        return error.sqlite_errorcode == sqlite3.SQLITE_ERROR
+    return str(getattr(error, "sqlstate", "")).startswith("54")
 
 
 def has_tables(tx: Transaction) -> bool:

@@ -1,6 +1,6 @@
 """Mail: the only way for anyone but the lease holder to change a run."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from stepward.models.steps import Step, decode
 from stepward.models.store.database import Transaction
@@ -41,6 +41,7 @@ def post(tx: Transaction, mail: dict[str, Step], ancestors: Sequence[str] = ()) 
     return [Wakeup(run_id, Stream.parse(stream), "resume") for run_id, stream in woken]
 
 
-def unread(tx: Transaction, ids: Collection[str]) -> list[tuple[str, Step]]:
-    sql = "SELECT run_id, kind, data FROM stepward_inbox WHERE run_id = ANY(:ids) ORDER BY run_id, seq"
-    return [(run_id, decode(kind, data)) for run_id, kind, data in tx.tuples(sql, ids=ids)]
+def unread(tx: Transaction, up_to: Mapping[str, int]) -> list[tuple[str, Step]]:
+    sql = "SELECT run_id, seq, kind, data FROM stepward_inbox WHERE run_id = ANY(:ids) ORDER BY run_id, seq"
+    rows = tx.tuples(sql, ids=list(up_to))
+    return [(run_id, decode(kind, data)) for run_id, seq, kind, data in rows if seq <= up_to[run_id]]

@@ -18,6 +18,8 @@ _instances: WeakKeyDictionary[Database, str] = WeakKeyDictionary()
 
 
 class _SQLAlchemy(Transaction):
+    joined = True
+
     def _execute(self, sql: str, parameters: Row) -> Any:
         statement = translate(sql, self.postgres)
         return self._cursor.execute(text(statement.named), statement.bind(parameters, time.time()))
@@ -27,6 +29,8 @@ class _SQLAlchemy(Transaction):
 
 
 class _Django(Transaction):
+    joined = True
+
     def _execute(self, sql: str, parameters: Row) -> Any:
         statement = translate(sql, self.postgres)
         self._cursor.execute(statement.pyformat, statement.bind(parameters, time.time()))

@@ -58,6 +58,16 @@ def expire(tx: Transaction, ids: Collection[str]) -> list[Wakeup]:
     return [Wakeup(run_id, Stream.parse(stream), "recover") for run_id, stream in rows]
 
 
+def release_followers(tx: Transaction) -> None:
+    """Make due the runs that wait for one that went without knowing of them, or was erased."""
+    tx.run(
+        """UPDATE stepward_work SET follows = NULL, due_at = :now WHERE run_id IN (
+            SELECT run_id FROM stepward_work w WHERE follows IS NOT NULL
+            AND NOT EXISTS (SELECT 1 FROM stepward_work earlier WHERE earlier.run_id = w.follows)
+            FOR UPDATE SKIP LOCKED)"""
+    )
+
+
 def republish(tx: Transaction, ids: Collection[str], unclaimed_for: float) -> list[Wakeup]:
     rows = tx.tuples(
         """UPDATE stepward_work SET published_at = :now WHERE run_id IN (

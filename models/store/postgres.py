@@ -10,7 +10,12 @@ from sqlalchemy import URL
 
 from stepward.errors import ConfigurationError
 
-FAULTS: tuple[type[Exception], ...] = (psycopg.OperationalError, errors.IdleInTransactionSessionTimeout)
+# A server turns read-only when it is demoted, or when its host sees the disk fill.
+FAULTS: tuple[type[Exception], ...] = (
+    psycopg.OperationalError,
+    errors.IdleInTransactionSessionTimeout,
+    errors.ReadOnlySqlTransaction,
+)
 _DEFAULTS: dict[str, Any] = {
     "connect_timeout": 3,
     "keepalives_idle": 10,

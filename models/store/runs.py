@@ -60,10 +60,12 @@ def insert(tx: Transaction, jobs: Sequence[Job], room: dict[Stream, int]) -> tup
 
 def _still_open(tx: Transaction, earlier: Sequence[str]) -> str | None:
     """The update takes the row's lock, so that the run either has ended or will see its follower."""
-    for run_id in reversed(earlier[-1:]):
-        if tx.run("UPDATE stepward_work SET followed = true WHERE run_id = :id", id=run_id):
-            return run_id
-    return None
+    if not earlier:
+        return None
+    sql = "UPDATE stepward_work SET followed = true WHERE run_id = :id RETURNING run_id"
+    if tx.joined and tx.postgres:  # A worker would wait for the caller, so the sweeper starts this follower.
+        sql = "SELECT run_id FROM stepward_work WHERE run_id = :id"
+    return earlier[-1] if tx.value(sql, id=earlier[-1]) else None
 
 
 def _job(row: Sequence[Any]) -> Job:

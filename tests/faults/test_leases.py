@@ -1,14 +1,15 @@
 """Claims, fences and checkpoints, on both databases."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
 from stepward.models.migrations import migrate
 from stepward.models.runs import Job, Request
-from stepward.models.steps import Authorized, Started
-from stepward.models.store import checkpoints, leases, runs
-from stepward.models.store.checkpoints import Checkpoint
+from stepward.models.steps import Authorized, Cancelling, Started
+from stepward.models.store import checkpoints, inbox, leases, runs
+from stepward.models.store.checkpoints import Checkpoint, Consequences
 from stepward.models.store.database import Database
 from stepward.models.wakeups import Stream
 from stepward.workers.commits import Committer
@@ -65,6 +66,31 @@ def test_a_worker_that_lost_its_lease_changes_nothing(database):
     assert commit(database, saves=saves).saved == ["fenced", "saved"]
     (again,) = commit(database, ["a"]).claims
     assert (again.steps, again.crashes) == ([STEP], 0)
+
+
+def test_trying_a_write_again_does_not_clear_its_crashes(database):
+    """Or a write that kills workers would never be a suspect, and its slow neighbours would be blamed."""
+    for crashes in range(3):
+        (claim,) = commit(database, ["a"]).claims
+        assert claim.crashes == crashes
+        intent = Checkpoint(claim, len(claim.steps), [STEP], "hold", keep_subject=True)
+        commit(database, saves=[intent], lease=-1)
+        with database.write() as tx:
+            leases.expire(tx, ["a"])
+
+
+def test_mail_that_is_posted_in_a_claims_own_commit_is_read_once(database):
+    child = Job(id="child", tenant="t", flow="f", input={}, request=Request())
+    with database.write() as tx:
+        runs.insert(tx, [child], {Stream.of(child): 1})
+        inbox.post(tx, {"a": Cancelling()})
+    (claim,) = commit(database, ["child"]).claims
+    claim.job = SimpleNamespace(id="child", ancestors=("a",))
+    end = Checkpoint(claim, 0, [STEP], "end", consequences=Consequences(returned=Authorized()))
+    (first,) = commit(database, ["a"], [end]).claims
+    commit(database, saves=[Checkpoint(first, 0, [STEP], "wait")])
+    (second,) = commit(database, ["a"]).claims
+    assert first.mail + second.mail == [Cancelling(), Authorized()]
 
 
 def test_an_ended_run_cannot_be_claimed_or_changed(database):

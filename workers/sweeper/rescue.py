@@ -1,5 +1,6 @@
 """Finding the runs whose worker or message is gone. They come back by the ordinary path."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,22 +22,19 @@ class Rescuer:
 
     def __call__(self) -> None:
         engine, lease = self._engine, self._engine.settings.lease_seconds
+        # A write, even with nothing to change: a database that can only be read lets nobody renew a lease.
         try:
-            with engine.database.read() as tx:
-                overdue = [row for row in leases.overdue(tx, _UNCLAIMED) if row[1].flow in engine.flows]
-        except BaseException:
-            self._last_contact = -lease
-            raise
-        # After an outage every lease looks expired, so their holders get a full lease to renew them.
-        now = time.monotonic()
-        if now - self._last_contact > max(lease / 2, 2 * EVERY):
-            self._in_contact_since = now
-        self._last_contact = now
-
-        abandoned = [run_id for run_id, _, _, leased in overdue if leased]
-        if abandoned and now - self._in_contact_since >= lease:
             with engine.database.write(by_index=True) as tx:
-                wakeups = leases.expire(tx, abandoned)
+                leases.release_followers(tx)
+                overdue = [row for row in leases.overdue(tx, _UNCLAIMED) if row[1].flow in engine.flows]
+                abandoned = [run_id for run_id, _, _, leased in overdue if leased]
+                # After an outage every lease looks expired, so their holders get a full lease to renew them.
+                fair = self._in_contact_for() >= lease
+                wakeups = leases.expire(tx, abandoned) if fair and abandoned else []
+        except BaseException:
+            self._last_contact = -math.inf
+            raise
+        if wakeups:
             engine.publish(wakeups)
 
         # Age alone proves nothing under a backlog. An empty queue does, and so does being overtaken.
@@ -50,3 +48,10 @@ class Rescuer:
                 with engine.database.write(by_index=True) as tx:
                     wakeups = leases.republish(tx, lost, _UNCLAIMED)
                 engine.publish(wakeups)
+
+    def _in_contact_for(self) -> float:
+        now = time.monotonic()
+        if now - self._last_contact > max(self._engine.settings.lease_seconds / 2, 2 * EVERY):
+            self._in_contact_since = now
+        self._last_contact = now
+        return now - self._in_contact_since
