@@ -26,12 +26,15 @@ def open_runs(tx: Transaction) -> list[tuple[Stream, int, int, int, float]]:
 def stalled_runs(tx: Transaction) -> Counter[tuple[Stream, str, str]]:
     """How many open runs last found something missing, by stream, what it was, and the reason."""
     found: Counter[tuple[Stream, str, str]] = Counter()
+    # As a join, PostgreSQL reads every step ever taken. A run that waits for a person has no due time.
     for stream, data in tx.tuples(
-        """SELECT w.stream, s.data FROM stepward_work w CROSS JOIN stepward_steps s
-        WHERE s.run_id = w.run_id AND s.seq = w.seq - 1 AND s.kind = 'stalled'"""
+        """SELECT w.stream, (SELECT s.data FROM stepward_steps s
+            WHERE s.run_id = w.run_id AND s.seq = w.seq - 1 AND s.kind = 'stalled')
+        FROM stepward_work w WHERE (w.admitted OR w.due_at IS NOT NULL) AND w.seq > 0"""
     ):
-        step = loads(data)
-        found[Stream.parse(stream), step["source"], step["reason"]] += 1
+        if data:
+            step = loads(data)
+            found[Stream.parse(stream), step["source"], step["reason"]] += 1
     return found
 
 

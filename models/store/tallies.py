@@ -59,7 +59,12 @@ _FILTERS = {name: f"s.{name} = :{name}" for name in ("tenant", "mode", "flow", "
     "until": "s.created_at < :until",
 }
 # Open and untallied runs swing between none and many faster than the planner's statistics follow.
-_BY_INDEX = ("jit = off", "enable_seqscan = off", "max_parallel_workers_per_gather = 0")
+# A hash or merge join would read the whole history to find them, so joins go in the order written.
+_BY_INDEX = (
+    *(f"{name} = off" for name in ("jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin")),
+    "join_collapse_limit = 1",
+    "max_parallel_workers_per_gather = 0",
+)
 _BOUNDS = ("first_id", "last_id", "first_at", "last_at")
 _NOT_TALLIED = "(SELECT run_id FROM stepward_work UNION ALL SELECT run_id FROM stepward_untallied)"
 
