@@ -59,6 +59,11 @@ _templates = jinja2.Environment(
 _templates.globals |= {"url": url, "words": words, "tickets": tickets, "version": _VERSION}
 
 
+def compile_templates() -> None:
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
     session = request.scope.get(SESSION)
     shared = {"me": session and session.token, "csrf": session and session.csrf}
