@@ -9,6 +9,7 @@ import argparse
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -51,12 +52,17 @@ def command(env: dict[str, str], *arguments: object) -> tuple[Any, dict[str, flo
     started = time.perf_counter()
     line = [sys.executable, "-m", "stepward", "batch", *map(str, arguments), "--json"]
     with subprocess.Popen(line, cwd=ROOT, env=env, stdout=subprocess.PIPE) as process:
-        report = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
+        # Not `ru_maxrss`, which starts from the size of this process.
+        peak = 0
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = int(found[1]) if found else peak
+            time.sleep(0.02)
+        report, (_, status, usage) = process.stdout.read(), ended
     if status:
         raise RuntimeError(f"`stepward batch {arguments[0]}` failed; its error is above.")
     seconds, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-    return json.loads(report), {"seconds": seconds, "cpu": cpu, "mb": usage.ru_maxrss / 1000}
+    return json.loads(report), {"seconds": seconds, "cpu": cpu, "mb": peak / 1000}
 
 
 def accept(options: argparse.Namespace, folder: Path) -> None:

@@ -51,11 +51,11 @@ def measure(
             p50, p95, deepest = probe(client, probes)
             rate = (client.batches.get(batch.id).done - before) / (time.perf_counter() - started)
             print(
-                f"{title}: p50 {p50:.2f} s, p95 {p95:.2f} s, {p95 / idle:.2f} times idle (target {TARGET}); "
+                f"{title}: p50 {p50:.2f} s, p95 {p95:.2f} s, {p95 / idle:.2f} times idle; "
                 f"batch {rate:.1f} runs/s; at most {deepest} messages in the broker",
                 flush=True,
             )
 
-        report(f"With {waiting:,} batch runs waiting")
+        report(f"With {waiting:,} batch runs waiting (target {TARGET} times idle)")
         client.for_tenant("noisy").submit_many(TICKETS, map(flow.ticket, range(flood)))
         report(f"And {flood:,} live runs of another tenant")
