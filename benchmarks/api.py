@@ -19,6 +19,7 @@ import uvloop
 from benchmarks.meters import cpu_seconds
 from benchmarks.seed import seed
 from stepward import Submission
+from stepward.producers.api.runs import KEEPALIVE
 from stepward.testing import answer
 from tests.support.fleet import Fleet
 from tests.support.servers import Postgres, Redis
@@ -44,16 +45,18 @@ async def lists(http, fleet, server, options):
                 await response.read()
             times.append((time.perf_counter() - started) * 1000)
         took[path] = statistics.median(times)
-        print(f"  {path.replace(run, 'ID').replace(review, 'ID'):<40}{took[path]:7.1f} ms")
+        shown = path.replace(run, "ID").replace(review, "ID")
+        print(f"  {shown:<40}{took[path]:7.1f} ms{max(times):7.0f} at worst")
     print(f"Lists: the slowest median is {max(took.values()):.0f} ms (target: under 200)")
 
 
 def _database_load(fleet):
-    """The server's connections, and the transactions so far. A lone query counts as one."""
+    """The server's connections, and all statements so far."""
     with fleet.database.read() as tx:
+        tx.run("CREATE EXTENSION IF NOT EXISTS pg_stat_statements")
         return tx.tuples(
             """SELECT (SELECT count(*) FROM pg_stat_activity WHERE application_name = 'serve'),
-            xact_commit + xact_rollback FROM pg_stat_database WHERE datname = current_database()"""
+            sum(calls) FROM pg_stat_statements"""
         )[0]
 
 
@@ -68,8 +71,8 @@ async def waiting(http, fleet, server, options):
     paths = (f"runs/{run.id}{'/events' if n % 2 else '?wait=120'}" for n, run in enumerate(runs))
     answers, process = asyncio.gather(*map(get, paths)), psutil.Process(server.pid)
     await asyncio.to_thread(until, lambda: process.num_fds() > len(runs), 60)
-    await asyncio.sleep(12)  # PostgreSQL takes up to ten seconds to count an idle connection's last queries.
-    postgres, seconds = fleet.database.postgres, 5
+    await asyncio.sleep(4)  # A new waiter is looked at more often.
+    postgres, seconds = fleet.database.postgres, KEEPALIVE  # Each stream checks its token once in this time.
     before, cpu = postgres and _database_load(fleet), cpu_seconds([server.pid])
     await asyncio.sleep(seconds)
     share = (cpu_seconds([server.pid]) - cpu) / seconds
@@ -144,7 +147,10 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, options.waiting + 200), hard))
     with ExitStack() as stack:
         enter = stack.enter_context
-        servers = {} if options.sqlite else {"postgres": enter(Postgres()), "redis": enter(Redis())}
+        servers = {}
+        if not options.sqlite:
+            servers["postgres"] = enter(Postgres(shared_preload_libraries="pg_stat_statements"))
+            servers["redis"] = enter(Redis())
         folder, done = enter(tempfile.TemporaryDirectory()), answer(text="Done.")
         fleet = enter(Fleet(folder, "benchmarks.seed", lambda _: done, record=False, **servers))
         seed(fleet.settings.database, options.runs, options.reviews, tenants=5)

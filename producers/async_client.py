@@ -1,6 +1,7 @@
 """`Client` for asyncio: the same verbs on a thread, and no logic of its own but waiting."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
@@ -71,14 +72,18 @@ class AsyncRun(Threaded, Generic[OutputT]):
         now = await asyncio.to_thread(runs.progress, self.id, after)
         yield now
         while not now.ended and not poller.dismissed:
-            try:
-                with poller.watch_past(self.id, Mark(now.outcome.status, now.total)) as moved:
-                    await asyncio.wait_for(asyncio.wrap_future(moved), every)
-            except TimeoutError:
-                now = now._replace(steps=())
-            else:
+            with poller.watch_past(self.id, Mark(now.outcome.status, now.total)) as watched:
+                moved = asyncio.wrap_future(watched)
+                try:
+                    # All followers wake on the same beat, so that what they do next can share a query.
+                    while not (await asyncio.wait([moved], timeout=every and every - time.time() % every))[0]:
+                        yield now._replace(steps=())
+                finally:
+                    moved.cancel()
+            with suppress(TimeoutError):  # The poller was dismissed.
+                moved.result()
                 now = await asyncio.to_thread(runs.progress, self.id, now.total)
-            yield now
+                yield now
 
 
 class AsyncClient:

@@ -6,6 +6,7 @@ from stepward.errors import Conflict, InvalidInput, NotFound
 from stepward.models.encoding import plain
 from stepward.models.store import deliveries
 from stepward.models.store.deliveries import Delivery
+from stepward.producers import validation
 from stepward.producers.backend import Backend
 
 
@@ -27,6 +28,7 @@ class Deliveries:
 
         A failed one with no `due_at` has been given up. `before` is the last id of the page before.
         """
+        validation.cursor(before, "msg", "before")
         if limit < 1:
             raise InvalidInput("The limit is not valid", {"limit": "must be at least 1"})
         given = {"flow": flow, "target": target, "run_id": run_id, "before": before}

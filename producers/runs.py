@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from stepward.errors import InvalidInput
 from stepward.models.encoding import plain
-from stepward.models.runs import Outcome, Status
+from stepward.models.runs import Mode, Outcome, Status
 from stepward.models.steps import Step
 from stepward.models.store import progress, runs
+from stepward.producers import validation
 from stepward.producers.backend import Backend
 from stepward.producers.run import Run
 
@@ -54,8 +55,9 @@ class Runs:
         `text` is a run's id, key or subject, or words in its input.
         `before` is the last id of the page before.
         """
-        if status is not None and status not in tuple(Status):
-            raise InvalidInput("There is no such status", {"status": f"must be one of {', '.join(Status)}"})
+        validation.one_of(status, tuple(Status), "status")
+        validation.one_of(mode, get_args(Mode), "mode")
+        validation.cursor(before, "run", "before")
         if limit < 1:
             raise InvalidInput("The limit is not valid", {"limit": "must be at least 1"})
         words = {

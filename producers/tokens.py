@@ -12,6 +12,7 @@ from stepward.models.encoding import label, plain
 from stepward.models.store import access
 from stepward.models.store.database import Transaction
 from stepward.models.store.reviews import SYSTEM
+from stepward.producers import validation
 from stepward.producers.backend import Backend
 
 SESSION_SECONDS = 12 * 3600
@@ -107,8 +108,7 @@ class Tokens:
         name = label(name, "name")
         if name.strip().casefold() in _RESERVED:
             raise InvalidInput("The name is not valid", {"name": "is reserved for the audit trail"})
-        if role not in tuple(Role):
-            raise InvalidInput("There is no such role", {"role": f"must be one of {', '.join(Role)}"})
+        validation.one_of(str(role), tuple(Role), "role")
         tenant = self._backend.tenant if tenant is None else label(tenant, "tenant")
         if self._backend.tenant not in (None, tenant):
             raise InvalidInput("The tenant is not valid", {"tenant": "must be this client's own"})

@@ -1,6 +1,7 @@
 """Checking a value against a schema that workers published, for producers that do not have the code."""
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -30,6 +31,19 @@ def check(value: Any, schema: dict[str, Any], what: str) -> None:
             fields[".".join(path) or what] = fault[:200]
     if fields:
         raise InvalidInput(f"The {what} is not valid", fields)
+
+
+def one_of(value: str | None, choices: Collection[str], name: str) -> None:
+    """A misspelt filter must not pass for an empty list."""
+    if value is not None and value not in choices:
+        raise InvalidInput(f"There is no such {name}", {name: f"must be one of {', '.join(choices)}"})
+
+
+def cursor(value: str | None, prefix: str, name: str) -> None:
+    if value is not None and not str(value).startswith(f"{prefix}_"):
+        raise InvalidInput(
+            "The page is not valid", {name: f"must be an id from the page before: {prefix}_..."}
+        )
 
 
 def comparable(value: Any, schema: dict[str, Any], root: dict[str, Any] | None = None) -> Any:

@@ -16,7 +16,7 @@ MAX_BODY = 4 * 1024 * 1024
 _HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 
 Limit = Annotated[int, Query(ge=1, le=500)]
-Cursor = Annotated[str | None, Query(description="The `next_cursor` of the page before.")]
+Cursor = Annotated[str | None, Query(pattern="^[a-z]+_", description="The `next_cursor` of the page before.")]
 
 
 class Body(BaseModel):

@@ -66,6 +66,15 @@ def test_bad_options_are_named(client):
         client.submit("shap", ticket())
 
 
+def test_a_misspelt_filter_is_refused(client):
+    lists = {"runs": "status mode before", "deliveries": "before"}
+    for group, names in lists.items():
+        for name in names.split():
+            with pytest.raises(InvalidInput) as refused:
+                getattr(client, group).list(**{name: "junk"})
+            assert list(refused.value.fields) == [name]
+
+
 def test_many_are_accepted_together_or_not_at_all(client):
     old = client.submit("shop", ticket(), key="old")
     with pytest.raises(InvalidInput, match=r"1\.message"):

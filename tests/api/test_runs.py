@@ -154,7 +154,7 @@ def test_pages_cover_every_run_once(site, http, client):
     assert second["next_cursor"] is None
     assert [run["id"] for run in http.get("/v1/runs?status=in_review").json()["items"]] == ids[3:]
     assert http.get("/v1/runs?until=2000-01-01T00:00Z").json()["items"] == []
-    assert fields(http.get("/v1/runs?status=done&limit=501")) == ["status", "limit"]
+    assert fields(http.get("/v1/runs?status=done&cursor=2&limit=501")) == ["status", "cursor", "limit"]
 
 
 def test_search_takes_text_as_it_is(http, client):
