@@ -8,7 +8,7 @@ INSTALL := $(PIP) -c constraints.txt -e
 # With it, each process that a test or the demo starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench migration
+.PHONY: demo test live lint bench migration
 .NOTPARALLEL:
 
 demo: $(VENV)/.base
@@ -16,6 +16,10 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --dist loadfile $(ARGS)
+
+# The only tests that call Gemini. They need a key, and cost money.
+live: $(VENV)/.dev
+	$(BIN)/python -m pytest tests/gemini/live.py tests/examples/real_gemini.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -14,6 +14,8 @@ ASK = "ask_customer"
 UNSURE = "unsure"
 UNSUPPORTED = "unsupported"
 SKIPPED = "skipped"
+# In a published schema, the keyword with a Decimal's limits, as `pydantic.Field` names them.
+DECIMAL = "x-decimal"
 
 _ID = re.compile(r"(_id|[a-z0-9](Id|ID))$")
 

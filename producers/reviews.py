@@ -61,7 +61,8 @@ class Reviews:
         with self._backend.database.read() as tx:
             review = reviews.get(tx, plain(id) or "")
         if review is None or review.kind.for_customer or not self._backend.sees(review.tenant):
-            raise NotFound(f"There is no review {plain(id)}")
+            hint = ". That is a run's id: list its reviews to get theirs." * str(id).startswith("run_")
+            raise NotFound(f"There is no review {plain(id)}{hint}")
         return review
 
     def audit(self, id: str) -> Sequence[Act]:

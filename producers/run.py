@@ -120,7 +120,7 @@ class Run(Generic[OutputT]):
             if seen is not None and seen != question.message:
                 raise Conflict(f"The run {self.id} has asked something else since that question")
             if action != "reply" and question.kind is not Kind.CONFIRM:
-                raise Conflict(f"The run {self.id} asked a question, not for a confirmation. Use reply.")
+                raise Conflict(f"The run {self.id} asked a question, not for a confirmation. Reply in words.")
             wakeups = reviews.decide(
                 tx, question, Decided(review=question.id, action=action, by="customer", text=text), key
             )

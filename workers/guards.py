@@ -12,7 +12,7 @@ from stepward.controller.endings import ask
 from stepward.errors import InvalidInput
 from stepward.flow.callbacks import name_of
 from stepward.flow.routes import Route
-from stepward.flow.signals import Escalate, Refuse, Unavailable
+from stepward.flow.signals import Escalate, Refuse, Unavailable, heeded
 from stepward.flow.tools import rehearsing
 from stepward.models.encoding import clean, faults
 from stepward.models.release import RouteSpec
@@ -51,11 +51,10 @@ class Guards:
 
     def require(self, verdict: Any, guard: object) -> None:
         """A guard allows only by returning None or True."""
-        verdict = self._user.finish(verdict)
+        verdict = heeded(self._user.finish(verdict))
         if verdict is not None and verdict is not True:
-            raise Refuse(
-                verdict if isinstance(verdict, str) and verdict else f"{name_of(guard)} did not allow this."
-            )
+            who = name_of(guard).replace("<lambda>", "A guard")
+            raise Refuse(verdict if isinstance(verdict, str) and verdict else f"{who} did not allow this.")
 
     def require_authorized(self, run: ActiveRun, key: str = "") -> None:
         if run.flow.authorize:

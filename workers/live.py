@@ -9,7 +9,7 @@ from typing import Any, Literal
 from stepward.controller import writes
 from stepward.controller.state import Call, State
 from stepward.flow.flow import Flow
-from stepward.flow.signals import Escalate, Refuse, Unavailable
+from stepward.flow.signals import Escalate, Refuse, Unavailable, heeded
 from stepward.models.encoding import digest
 from stepward.models.steps import Doubted, Stalled, Step
 from stepward.models.store import leases, ledger, runs
@@ -97,9 +97,8 @@ class LivePerformer(Performer):
             values, _ = self.validate(run, call)
             ctx = self.context(run, call)
             in_time()
-            return self._applied(
-                run, call, self.user.finish(self.tool(run, call).body(ctx, values), in_time), started
-            )
+            result = heeded(self.user.finish(self.tool(run, call).body(ctx, values), in_time))
+            return self._applied(run, call, result, started)
 
         try:
             step = await self.user.run(job, self.tool(run, call).timeout)
@@ -120,7 +119,7 @@ class LivePerformer(Performer):
         def job() -> Step:
             values, _ = self.validate(run, call)
             found = self.user.finish(self.callbacks(run, call)["reconcile"](self.context(run, call), values))
-            if isinstance(found, Iterator):  # An empty one is true.
+            if isinstance(heeded(found), Iterator):  # An empty one is true.
                 found = list(found)
             if not found:
                 message = "reconcile found no sign of it."

@@ -15,7 +15,7 @@ from stepward.errors import DefinitionError, InvalidInput
 from stepward.flow.arguments import unordered
 from stepward.flow.context import Context
 from stepward.flow.handoffs import Handoff
-from stepward.flow.signals import Escalate, Refuse, Unavailable
+from stepward.flow.signals import Escalate, Refuse, Unavailable, heeded
 from stepward.flow.tools import Tool, rehearsing
 from stepward.models.encoding import MAX_RESULT, clean, faults, new_id
 from stepward.models.runs import Status
@@ -52,7 +52,7 @@ class Performer:
         return await self.attempt(run, call, job)
 
     def read_body(self, run: ActiveRun, call: Call, values: Arguments) -> Any:
-        return self.user.finish(self.tool(run, call).body(self.context(run, call), values))
+        return heeded(self.user.finish(self.tool(run, call).body(self.context(run, call), values)))
 
     async def prepare(self, run: ActiveRun, call: Call) -> list[Step]:
         """Record the write as a proposal. The run ends there, unless there is a result to go on with."""
@@ -69,7 +69,7 @@ class Performer:
         if rehearse is None:
             return Ended(status=Status.COMPLETED, reason="write_proposed")
         started = time.monotonic()
-        output = self.stored(run, self.user.finish(rehearse(self.context(run, call), values)))
+        output = self.stored(run, heeded(self.user.finish(rehearse(self.context(run, call), values))))
         return self.result(call, output, started, arguments=cleared.arguments, via="rehearsal")
 
     async def write(self, run: ActiveRun, call: Call) -> list[Step]:

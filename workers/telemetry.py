@@ -12,7 +12,7 @@ log = logging.getLogger("stepward.run")
 
 
 def attach(engine: Engine) -> None:
-    if log.isEnabledFor(logging.INFO):
+    if log.isEnabledFor(logging.WARNING):
         engine.observers.append(_log)
     if names := _exporters():
         from stepward.workers.spans import Spans
@@ -44,10 +44,16 @@ def _exporters() -> list[str]:
 
 def _log(run: ActiveRun, checkpoint: Checkpoint) -> None:
     state, debug = run.state, log.isEnabledFor(logging.DEBUG)
-    if not (debug or state.ended or state.asked):
+    failed = [step for step in checkpoint.steps if getattr(step, "traceback", None)]
+    if not (debug or failed or state.ended or state.asked):
         return
     job = state.job
     ids = {"run_id": job.id, "request_id": job.request.request_id, "flow": job.flow, "tenant": job.tenant}
+    for step in failed:  # An exception's text can hold a customer's, so it stays in the database.
+        log.warning(
+            "A tool or guard raised. `stepward runs show` has the traceback.",
+            extra=ids | {"tool": getattr(step, "tool", None)},
+        )
     for step in checkpoint.steps:
         if isinstance(step, Ended | Asked):
             about = {

@@ -5,6 +5,7 @@ Commands import what they need when they run, so that `--help` stays quick.
 
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -33,10 +34,27 @@ _MODULES = [
 ]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"stepward {version('stepward')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def build() -> typer.Typer:
     app = typer.Typer(
         name="stepward",
         help="Gemini agent flows as durable background jobs.",
+        callback=_options,
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,

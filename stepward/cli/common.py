@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -58,15 +59,22 @@ def read_json(given: str, what: str) -> Any:
     except OSError as error:
         raise InvalidInput(f"The {what} cannot be read from {text(given[1:])}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"The {what} is not valid JSON: {error}") from None
+        hint = f". To read that file, give @{given}" if os.path.isfile(given) else ""  # noqa: PTH113
+        raise InvalidInput(f"The {what} is not valid JSON: {error}{hint}") from None
+
+
+def read_seconds(given: str) -> int | None:
+    """From a number with a unit, such as 90s or 2h."""
+    match = re.fullmatch(r"(\d{1,18})([smhd])", given)
+    return int(match[1]) * _UNITS[match[2]] if match else None
 
 
 def read_time(given: str | None) -> datetime | None:
     if given is None:
         return None
     try:
-        if match := re.fullmatch(r"(\d+)([smhd])", given):
-            return datetime.now(UTC) - timedelta(seconds=int(match[1]) * _UNITS[match[2]])
+        if (age := read_seconds(given)) is not None:
+            return datetime.now(UTC) - timedelta(seconds=age)
         at = datetime.fromisoformat(given)
     except (ValueError, OverflowError):
         raise InvalidInput(
@@ -154,3 +162,13 @@ def print_outcome(outcome: "Outcome", as_json: bool = False) -> None:
             ("Output", None if outcome.output is None else compact(outcome.output)),
         ]
     )
+
+
+def print_next(client: "Client", outcome: "Outcome") -> None:
+    """The command that moves a waiting run on."""
+    if outcome.status == "awaiting_input":
+        answer = "--yes (or --no)" if outcome.reason == "confirm" else "TEXT"
+        typer.echo(f"Next: stepward runs reply {outcome.id} {answer}", err=True)
+    elif outcome.status == "in_review":
+        for item in client.reviews.list(run_id=outcome.id, limit=1):
+            typer.echo(f"Next: stepward reviews show {item.id}", err=True)

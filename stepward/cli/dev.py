@@ -26,6 +26,10 @@ def dev(
     port: Annotated[int, typer.Option(min=1, max=65535, help="For the API and the console.")] = 8000,
     flower_port: Annotated[int, typer.Option(min=1, max=65535)] = 5555,
     reload: Annotated[bool, typer.Option(help="Restart the worker when code or a prompt changes.")] = True,
+    script: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="An offline script plays the model. Tools really run."),
+    ] = None,
 ) -> None:
     """Run a worker, the API, the console and Flower.
 
@@ -51,7 +55,8 @@ def dev(
         base, flower = f"http://{LOOPBACK}:{port}", f"http://{LOOPBACK}:{flower_port}"
         processes = exits.enter_context(Processes({"STEPWARD_APP": module, "STEPWARD_FLOWER_URL": flower}))
         seen = sources(Path.cwd()) if reload else {}
-        worker = processes.start_worker(client)
+        options = ["--script", script] if script else []
+        worker = processes.start_worker(client, *options)
         link = client.tokens.sign_in_link(base, "dev")  # Before `serve`, which would ask for a first token.
         servers = {
             processes.start("serve", "--port", str(port)): port,
@@ -62,7 +67,8 @@ def dev(
         print_fields(
             [
                 ("Database", client.backend.database),
-                ("API", f"{base}/v1"),
+                ("Model", script and f"The script {script}, not Gemini"),
+                ("API", f"{base}/v1, described at {base}/openapi.json"),
                 ("Flower", flower),
                 ("Sign in", link),
             ]
@@ -71,11 +77,16 @@ def dev(
         while not reload:
             processes.check()
             time.sleep(0.2)
-        _reload(processes, client, worker, list(servers), seen)
+        _reload(processes, client, worker, list(servers), seen, options)
 
 
 def _reload(
-    processes: "Processes", client: "Client", worker: "Child", servers: list["Child"], seen: Snapshot
+    processes: "Processes",
+    client: "Client",
+    worker: "Child",
+    servers: list["Child"],
+    seen: Snapshot,
+    options: list[str],
 ) -> None:
     from stepward.cli.processes import ChildFailed
 
@@ -89,7 +100,7 @@ def _reload(
             seen, told = now, False
             typer.echo("Files changed. Restarting the worker.")
             processes.stop(worker)
-            worker = processes.start("worker")
+            worker = processes.start("worker", *options)
             with suppress(ChildFailed):
                 processes.wait_for_worker(client, worker)
                 typer.echo("The worker is ready.")

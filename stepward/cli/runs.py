@@ -15,11 +15,12 @@ from stepward.cli.common import (
     connect,
     not_applied,
     print_json,
+    print_next,
     print_outcome,
     print_table,
     read_time,
 )
-from stepward.errors import InvalidInput
+from stepward.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from stepward.models.runs import Outcome
@@ -109,6 +110,8 @@ def show(
     from stepward.models.steps import Replied
 
     with connect(tenant) as client:
+        if not run.startswith("run_") and client.runs.list(key=run, limit=1):
+            raise NotFound(f"{run} is a key. `stepward runs list --key` gives the id of its run.")
         trace = client.run(run).trace()
     sent = {
         position: trace.request(position)
@@ -130,6 +133,7 @@ def reply(
     text: Annotated[str | None, typer.Argument(help="The customer's answer.")] = None,
     yes: Annotated[bool | None, typer.Option("--yes/--no", help="Their answer to a confirmation.")] = None,
     key: Annotated[str | None, typer.Option(help="A reply whose key was used before does nothing.")] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Until the run ends or needs a person again.")] = False,
     tenant: Tenant = None,
     as_json: AsJson = False,
 ) -> None:
@@ -142,7 +146,10 @@ def reply(
             handle.confirm(bool(yes), key=key)
         else:
             handle.reply(text, key=key)
-        print_outcome(handle.outcome(), as_json)
+        outcome = handle.wait(None) if wait else handle.outcome()
+        print_outcome(outcome, as_json)
+        if not as_json:
+            print_next(client, outcome)
 
 
 @app.command()

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from stepward.cli.common import JSON_HELP, AsJson, Tenant, connect, print_outcome, read_json, text
+from stepward.cli.common import (
+    JSON_HELP,
+    AsJson,
+    Tenant,
+    connect,
+    print_next,
+    print_outcome,
+    read_json,
+    read_seconds,
+    text,
+)
 from stepward.errors import StepwardError
 
 app = typer.Typer()
@@ -26,7 +36,7 @@ def submit(
     caller: Annotated[str | None, typer.Option(help=f"Who is asking: {JSON_HELP}")] = None,
     metadata: Annotated[str | None, typer.Option(help=f"For your own code: {JSON_HELP}")] = None,
     deadline: Annotated[
-        int | None, typer.Option(min=1, max=_YEAR, help="Seconds until the run goes to a person.")
+        str | None, typer.Option(metavar="TIME", help="Until the run goes to a person: 90s, 5m, 2h or 3d.")
     ] = None,
     follows: Annotated[str | None, typer.Option(help="The run whose conversation this continues.")] = None,
     tenant: Tenant = None,
@@ -42,7 +52,7 @@ def submit(
             subject=subject,
             caller=None if caller is None else read_json(caller, "caller"),
             metadata=None if metadata is None else read_json(metadata, "metadata"),
-            deadline=timedelta(seconds=deadline) if deadline else None,
+            deadline=None if deadline is None else _deadline(deadline),
             follows=follows,
         )
         outcome = run.outcome()
@@ -53,6 +63,15 @@ def submit(
                 )
             if waits:
                 outcome = run.wait(timeout)
-    print_outcome(outcome, as_json)
+        print_outcome(outcome, as_json)
+        if not as_json:
+            print_next(client, outcome)
     if waits and not outcome.status.settled:
         raise StepwardError(f"The run is still {outcome.status} after {timeout:g} s")
+
+
+def _deadline(given: str) -> timedelta:
+    seconds = read_seconds(f"{given}s" if given.isdigit() else given)
+    if not seconds or seconds > _YEAR:
+        raise typer.BadParameter("give a time like 90s, 5m, 2h or 3d, up to a year.", param_hint="--deadline")
+    return timedelta(seconds=seconds)

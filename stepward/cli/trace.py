@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 import typer
@@ -12,6 +13,7 @@ from stepward.producers.traces import Routing, Trace
 
 Fields = Iterator[tuple[str, object]]
 
+_LAST_YEAR = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _WORD = re.compile(r"[\w.-]+")
 
 
@@ -98,6 +100,8 @@ def _lines(step: Step) -> Iterator[str]:
             else f"result: {compact(step.output)}"
         )
     elif fields := step.model_dump(mode="json", exclude={"at", "traceback"}, exclude_defaults=True):
+        for name in fields.keys() & {"expires_at", "retry_until"}:
+            fields[name] = moment(datetime.fromtimestamp(min(fields[name], _LAST_YEAR), UTC))
         yield _pairs(fields)
     if traceback := getattr(step, "traceback", None):
         yield traceback.rstrip()

@@ -1,7 +1,6 @@
 """Checking a case's names against the flow. `never: [refnud]` would otherwise hold for ever."""
 
-import pkgutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,22 +10,12 @@ from stepward.errors import ConfigurationError, InvalidInput
 from stepward.evals.cases import Case
 from stepward.flow.flow import Flow
 from stepward.flow.handoffs import Handoff
+from stepward.flow.loading import function_named
 from stepward.flow.tools import Tool
 from stepward.models.encoding import faults
 from stepward.models.release import ASK, ESCALATE, UNSUPPORTED, UNSURE, Release
 
 Faults = Iterator[tuple[str, str]]
-
-
-def function(name: str | Callable[..., Any]) -> Callable[..., Any]:
-    """The function that `module:name` names."""
-    try:
-        found = pkgutil.resolve_name(name) if isinstance(name, str) else name
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigurationError(f"{name} cannot be imported as module:function: {error}") from None
-    if not callable(found):
-        raise ConfigurationError(f"{name} is not a function")
-    return found
 
 
 def check(case: Case, flow: Flow[Any, Any], release: Release) -> None:
@@ -114,6 +103,6 @@ def _assertions(
         yield from _unknown("expect.text_field", [expect.text_field], _fields(schema), "field")
     for each in expect.check:
         try:
-            function(each)
+            function_named(each)
         except ConfigurationError as error:
             yield "expect.check", str(error)

@@ -163,7 +163,9 @@ def _expect(run: Family, corrections: list[tuple[Asked, Decided]]) -> Json:
     declined = [
         asked.tool
         for asked, decided in corrections
-        if asked.tool and not any(isinstance(s, Intent) and s.tool == asked.tool for s in steps)
+        if asked.tool
+        and decided.action != "approve"
+        and not any(isinstance(s, Intent) and s.tool == asked.tool for s in steps)
     ]
     writes = defaultdict(list)
     for owner, call in run.calls():

@@ -17,6 +17,7 @@ from stepward.evals.trial import Family, Play
 from stepward.flow import fit
 from stepward.flow.callbacks import name_of
 from stepward.flow.flow import Flow
+from stepward.flow.loading import function_named
 from stepward.models.encoding import new_id
 from stepward.models.release import Release
 from stepward.models.runs import Job
@@ -69,7 +70,7 @@ def evaluate(
             raise InvalidInput(f"The release {releases[0].id} cannot be compared with itself")
     others = configured()
     if script:
-        others = Scripted(names.function(script), script if isinstance(script, str) else name_of(script))
+        others = Scripted(function_named(script), script if isinstance(script, str) else name_of(script))
     own = OwnTurns()
 
     def answerer(case: Case) -> Answerer:

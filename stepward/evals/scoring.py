@@ -10,11 +10,11 @@ from itertools import pairwise
 from typing import Any
 
 from stepward.controller.state import Call
-from stepward.evals import names
 from stepward.evals.cases import Expect
 from stepward.evals.trial import Family, Play, Trial, matches
 from stepward.flow.callbacks import name_of
 from stepward.flow.flow import Flow
+from stepward.flow.loading import function_named
 from stepward.models.encoding import dumps
 from stepward.models.evals import Score
 from stepward.models.release import ASK, ESCALATE
@@ -50,7 +50,7 @@ def judge(play: Play, family: Family, flow: Flow[Any, Any]) -> Trial:
         *_arguments(case.expect, shown, writing),
         *_words(case.expect, trial),
         *_spend(case.expect, family),
-        *(_check(names.function(each), trial) for each in case.expect.check),
+        *(_check(function_named(each), trial) for each in case.expect.check),
     ]
     scores = (
         Score(case=case.name, name=name, passed=fault is None, message=redact(flow, fault or ""))

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from stepward.errors import DefinitionError, InvalidInput
+from stepward.flow.schema import Published
 from stepward.models.encoding import dumps
 
 # Numbers reach us as doubles, so a larger integer may not be the one that the model meant.
@@ -77,7 +78,7 @@ class Parameters:
 
     @property
     def schema(self) -> dict[str, Any]:
-        return self.model.model_json_schema() | {"additionalProperties": False}
+        return self.model.model_json_schema(schema_generator=Published) | {"additionalProperties": False}
 
     def validate(self, raw: Any, seen: Callable[[str], bool] | None = None) -> tuple[dict[str, Any], Any]:
         """Return the arguments as Python values and as JSON. Raises InvalidInput or ValidationError."""

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from stepward.errors import DefinitionError
+from stepward.flow.schema import Published
 from stepward.models.encoding import MAX_LABEL, plain
 from stepward.models.redaction import Redaction
 from stepward.models.release import Interface
@@ -61,8 +62,8 @@ class Contract(Generic[InputT, OutputT]):
         subject = self.subject and (self.input_model.model_fields[self.subject].alias or self.subject)
         return Interface(
             flow=self.name,
-            input=self.input_model.model_json_schema(),
-            output=self.output_model.model_json_schema(),
+            input=self.input_model.model_json_schema(schema_generator=Published),
+            output=self.output_model.model_json_schema(schema_generator=Published),
             redaction=self.redaction,
             subject=subject,
         )

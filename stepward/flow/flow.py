@@ -1,6 +1,9 @@
 """A flow: a contract, a prompt, and the tools and rules around them."""
 
+import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
@@ -53,6 +56,8 @@ class Flow(Generic[InputT, OutputT]):
         self.contract = contract
         self.name = contract.name
         self._check_types(budget=Budget, approval=Approval, tools=Sequence, routes=Sequence, checks=Sequence)
+        self._check_types(model=str, version=str)
+        self._check_lifespan(lifespan)
         self.model = model.removeprefix("models/")
         self.prompt = self._read(prompt)
         self.budget = budget or Budget()
@@ -104,7 +109,23 @@ class Flow(Generic[InputT, OutputT]):
                 wanted = "list" if kind is Sequence else kind.__name__
                 raise DefinitionError(f"{self.name}: {name}= must be of type {wanted}, not {given!r}")
 
+    def _check_lifespan(self, lifespan: Any) -> None:
+        try:
+            if lifespan is not None:
+                with suppress(ValueError):  # Some built-in functions have no signature.
+                    inspect.signature(lifespan).bind()
+        except TypeError:
+            raise DefinitionError(
+                f"{self.name}: lifespan= takes a function of no arguments, which each worker calls. "
+                "Give `connect`, not `connect()`."
+            ) from None
+
     def _read(self, prompt: str | Path) -> str:
+        if isinstance(prompt, str) and re.fullmatch(r"\S+\.(md|txt)", prompt):
+            raise DefinitionError(
+                f"{self.name}: the model's whole prompt would be the text {prompt!r}. "
+                "To read that file, give a pathlib.Path."
+            )
         try:
             text = prompt.read_text("utf-8-sig") if isinstance(prompt, Path) else prompt
         except (OSError, UnicodeError) as error:
@@ -176,5 +197,7 @@ def _as_tool(item: object) -> Tool[..., Any] | Handoff:
     if isinstance(item, Flow):
         return Handoff(item)
     if not isinstance(item, Tool | Handoff):
+        if isinstance(item, str):
+            raise DefinitionError(f"tools= takes the tool itself, not its name {item!r}")
         raise DefinitionError(f"{name_of(item)} is not a tool. Decorate it with @read or @write.")
     return item

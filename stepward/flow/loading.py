@@ -1,8 +1,9 @@
 """Finding the flows of an application."""
 
 import os
+import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
@@ -24,8 +25,7 @@ def load(module: str | None) -> dict[str, Flow[Any, Any]]:
     """Import `module`, or several with commas between them, from the current folder."""
     if not module:
         raise ConfigurationError("Name the module that holds your flows, or set STEPWARD_APP")
-    if os.getcwd() not in sys.path:  # noqa: PTH109
-        sys.path.insert(0, os.getcwd())  # noqa: PTH109
+    _import_from_here()
     flows: list[Flow[Any, Any]] = []
     for given in module.split(","):
         name = given.strip().removeprefix("./").removesuffix(".py").strip("/").replace("/", ".")
@@ -42,3 +42,23 @@ def load(module: str | None) -> dict[str, Flow[Any, Any]]:
             raise ConfigurationError(f"The module {name} holds no Flow")
         flows += found
     return by_name(flows)
+
+
+def function_named(name: str | Callable[..., Any]) -> Callable[..., Any]:
+    """The function that `module:name` names."""
+    if isinstance(name, str):
+        _import_from_here()
+    try:
+        found = pkgutil.resolve_name(name.replace(".py:", ":")) if isinstance(name, str) else name
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigurationError(f"{name} cannot be imported as module:function: {error}") from None
+    if not callable(found):
+        raise ConfigurationError(
+            f"{name} is not a function. Name one as MODULE:NAME; for a script, conversation(...) makes one."
+        )
+    return found
+
+
+def _import_from_here() -> None:
+    if os.getcwd() not in sys.path:  # noqa: PTH109
+        sys.path.insert(0, os.getcwd())  # noqa: PTH109

@@ -6,6 +6,11 @@ A constraint that Gemini does not take moves into the description. Pydantic stil
 import json
 from typing import Any
 
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from stepward.models.release import DECIMAL
+
 _KEPT = {"type", "format", "description", "enum", "minItems", "maxItems", "minimum", "maximum", "required"}
 _TOLD = {
     "exclusiveMinimum": "greater than {}",
@@ -17,6 +22,21 @@ _TOLD = {
     "uniqueItems": "without repeats",
     "default": "default {}",
 }
+
+
+class Published(GenerateJsonSchema):
+    """Pydantic says that any text is a Decimal, so a reviewer's "-5" or "lots" would pass for an amount."""
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        made = super().decimal_schema(schema)
+        given: dict[str, Any] = dict(schema)
+        bounds = ("gt", "ge", "lt", "le", "multiple_of")
+        limits: dict[str, Any] = {word: str(given[word]) for word in bounds if given.get(word) is not None}
+        shape = ("max_digits", "decimal_places", "allow_inf_nan")
+        limits |= {word: given[word] for word in shape if given.get(word) is not None}
+        for option in made.get("anyOf", [made]):
+            option[DECIMAL] = limits
+        return made
 
 
 def for_gemini(schema: dict[str, Any]) -> dict[str, Any]:
@@ -50,6 +70,10 @@ def for_gemini(schema: dict[str, Any]) -> dict[str, Any]:
             for word, text in _TOLD.items()
             if node.get(word) is not None
         ]
+        if DECIMAL in node and node.get("type") == "string":
+            told.append("a number in digits")
+        if "decimal_places" in node.get(DECIMAL, ()):
+            told.append(f"at most {node[DECIMAL]['decimal_places']} decimal places")
         if told:
             result["description"] = f"{result.get('description', '')} ({', '.join(told)})".lstrip()
         return result

@@ -1,6 +1,7 @@
 """What a tool or guard raises to steer its run."""
 
 from datetime import timedelta
+from typing import Any
 
 
 class Refuse(Exception):
@@ -24,3 +25,10 @@ class Escalate(Exception):
         super().__init__(message)
         self.code = str(code)
         self.flag = None if flag is None else str(flag)
+
+
+def heeded(returned: Any) -> Any:
+    """`return Refuse(...)` means `raise`. Taken as a result, it would say that a refused write was made."""
+    if isinstance(returned, Refuse | Unavailable | Escalate):
+        raise returned
+    return returned

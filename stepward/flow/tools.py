@@ -1,7 +1,6 @@
 """`@read` and `@write`: plain functions as tools."""
 
 import inspect
-import string
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from stepward.flow.arguments import Parameters
 from stepward.flow.callbacks import Callback, is_context, name_of
 from stepward.flow.context import copied
 from stepward.flow.contract import check_name
+from stepward.flow.questions import question
 from stepward.flow.schema import for_gemini
 from stepward.models.encoding import dumps
 from stepward.models.release import ASK, ESCALATE, ToolSpec
@@ -234,9 +234,14 @@ def write(
         tool: Tool[..., Any] = Tool(function, timeout, after, check)
         if not isinstance(approval, Approval | None):
             raise DefinitionError(f"{tool.name}: approval= takes an Approval(), not {approval!r}")
+        asks = confirm
+        if isinstance(asks, str):
+            asks = question(asks, tool.parameters, f"{tool.name}: confirm=")
+        elif not (asks is None or callable(asks)):
+            raise DefinitionError(f"{tool.name}: confirm= takes the question, as a template or a function")
         given = {
             "when": approval.when if approval else None,
-            "confirm": _template(tool, confirm) if isinstance(confirm, str) else confirm,
+            "confirm": asks,
             "reconcile": reconcile,
             "rehearse": rehearse,
         }
@@ -251,10 +256,3 @@ def write(
         return tool
 
     return declare if function is None else declare(function)
-
-
-def _template(tool: Tool[..., Any], template: str) -> Function:
-    for _, name, _, _ in string.Formatter().parse(template):
-        if name is not None and name.partition(".")[0].partition("[")[0] not in tool.parameters.names:
-            raise DefinitionError(f"{tool.name}: confirm= uses {{{name}}}, which is not one of its arguments")
-    return lambda **arguments: template.format(**arguments)

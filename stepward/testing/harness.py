@@ -3,7 +3,8 @@
 import shutil
 import tempfile
 import weakref
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from pydantic import SecretStr
 
-from stepward.errors import NotFound
+from stepward.errors import NotFound, StepwardError
 from stepward.flow.flow import Flow
 from stepward.flow.loading import by_name
 from stepward.models.migrations import migrate
@@ -49,6 +50,8 @@ class Harness(Generic[OutputT]):
     def __init__(
         self, flow: Flow[Any, OutputT], script: Script = (), deps: Any = _LIFESPAN, **settings: Any
     ) -> None:
+        if not isinstance(flow, Flow):
+            raise TypeError(f"A Harness takes a Flow, not a {type(flow).__name__}")
         self._exits = exits = ExitStack()
         self._close = weakref.finalize(self, exits.close)
         home = Path(tempfile.mkdtemp(prefix="stepward-"))
@@ -143,8 +146,25 @@ class Harness(Generic[OutputT]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error:
+                for note in self._troubles():
+                    error.add_note(note)
+        finally:
+            self.close()
+
+    def _troubles(self) -> Iterator[str]:
+        """A run survives a bug in a tool or a script, which is the likeliest reason why a test has failed."""
+        yield from (f"The offline Gemini refused a request: {why}" for why in self.gemini.rejections)
+        with suppress(StepwardError):
+            traces = [self.last.trace()] if self.last else []
+            for trace in traces:
+                traces += [self.client.run(child.id).trace() for child in trace.children]
+                for step in trace.steps:
+                    if raised := getattr(step, "traceback", None):
+                        yield f"In the flow {trace.job.flow}, a tool or guard raised:\n{raised.rstrip()}"
+                yield from (f"{each.target} failed: {each.error}" for each in trace.deliveries if each.error)
 
 
 def _close_all(workers: list[InlineWorker]) -> None:

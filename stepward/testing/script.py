@@ -14,6 +14,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from stepward.flow.tools import Named, names_in
 from stepward.testing.faults import error_body
 from stepward.testing.request import Json, Request
 
@@ -79,11 +80,12 @@ Script = Sequence[Turn] | Callable[[Request], Turn]
 
 
 class ScriptExhausted(Exception):
-    """The model was called more often than the script foresaw."""
+    """The model was called in a way that the script did not foresee."""
 
 
-def call(name: str, /, **arguments: Any) -> Turn:
-    """Call one tool."""
+def call(tool: Named | str, /, **arguments: Any) -> Turn:
+    """Call one tool, given itself or by its name."""
+    (name,) = names_in(tool)
     return Turn(calls=(Call(name, to_jsonable_python(arguments)),))
 
 
@@ -200,16 +202,31 @@ def player(script: Script) -> Callable[[Request], Turn]:
     """Turn either kind of script into a function. It raises `ScriptExhausted` past a sequence's end."""
     if callable(script):
         return script
-    turns = tuple(script)
+    turns = (script,) if isinstance(script, Turn) else tuple(script)
     remaining = iter(turns)
 
     def play(request: Request) -> Turn:
         turn = next(remaining, None)
         if turn is None:
             raise _exhausted(len(turns))
-        return turn
+        return _in_place(turn, request)
 
     return play
+
+
+def _in_place(turn: Turn, request: Request) -> Turn:
+    """A run shrugs off an answer that its router cannot read, so a script's slip would go unseen."""
+    if not isinstance(turn, Turn):
+        return turn
+    if request.is_router and turn.calls:
+        offered = ", ".join(request.routes)
+        raise ScriptExhausted(f"The router was asked, so route(...) must come first, with one of: {offered}.")
+    if turn.kind == "route" and not request.is_router:
+        raise ScriptExhausted(
+            "The script has route(...) where the router was not asked. It is asked once in a run, "
+            "and only if a route could change something for this caller."
+        )
+    return turn
 
 
 def _exhausted(length: int) -> ScriptExhausted:

@@ -20,7 +20,7 @@ def test_a_redelivered_reply_does_not_answer_the_next_question(play_on_both):
         "Which month?",
         [],
     )
-    with pytest.raises(Conflict, match="Use reply"):
+    with pytest.raises(Conflict, match="Reply in words"):
         harness.confirm()
     assert [harness.reply("May", key="m1").question for _ in range(2)] == ["Which card?"] * 2
     assert told(harness).output == {"customer_reply": "May"}

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import socket
 from typing import Annotated, Literal
@@ -36,6 +37,7 @@ def documented(function):
 
 
 def undocumented() -> None: ...
+def nested(ticket: Ticket) -> None: ...
 def not_json(connection: socket.socket) -> None: ...
 def unresolved(thing: "Missing") -> None: ...  # noqa: F821
 def generator():
@@ -65,6 +67,15 @@ BROKEN = {
     "takes cent=0": lambda: refund_tool([], approval=Approval(when=lambda cent=0: cent > 100)),
     "approval= takes an Approval": lambda: refund_tool([], approval=True),
     "not one of its arguments": lambda: refund_tool([], confirm="Refund {amount}?"),
+    "takes the question": lambda: refund_tool([], confirm=True),
+    "not a valid template": lambda: refund_tool([], confirm="Refund {cents?"),
+    "Ticket has no mesage": lambda: write(confirm="Send {ticket.mesage}?")(documented(nested)),
+    "To read that file, give a pathlib.Path": lambda: shop(prompt="prompts/billing.md"),
+    "lifespan= takes a function": lambda: shop(lifespan={"pool": None}),
+    "a function of no arguments": lambda: shop(lifespan=lambda app: None),
+    "Give `connect`, not": lambda: shop(lifespan=contextlib.contextmanager(generator)()),
+    "version= must be of type str": lambda: shop(version=2),
+    "the tool itself, not its name": lambda: shop("refund"),
     "expires= must be": lambda: Approval(expires=-1),
     "Decorate it": lambda: shop(undocumented),
     "two tools named": lambda: shop(get_invoice),

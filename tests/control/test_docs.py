@@ -4,13 +4,16 @@ import os
 import re
 import shlex
 import sys
+from functools import partial
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from stepward.controller import replies
 from stepward.models.runs import Status
 from stepward.testing import answer, call, conversation
+from tests.ops.support import logged, two_ports
 from tests.support.docs import ROOT, examples
 from tests.support.fleet import Fleet
 from tests.support.waiting import until
@@ -78,6 +81,29 @@ def test_the_guards_of_the_tools_page(play):
     assert harness.run(TICKET, caller={"accounts": []}).status == "blocked"
     outcome = harness.run(TICKET, caller={"accounts": ["acct_1"]})
     assert (outcome.output.text, outcome.tools) == ("You paid twice.", ("get_invoice", "get_payments"))
+
+
+def test_the_lifespan_of_the_tools_page(play, monkeypatch):
+    billing = httpx.MockTransport(lambda request: httpx.Response(200, json=dict(request.url.params)))
+    monkeypatch.setattr(httpx, "AsyncClient", partial(httpx.AsyncClient, transport=billing))
+    harness = play(run(*examples("docs/tools.md")).connected, call("get_plan"), answer(text="Basic."))
+    harness.run(TICKET)
+    assert harness.trace().calls[0].output == {"account": "acct_1"}
+
+
+def test_dev_plays_the_testing_pages_script_with_no_key_and_reads_it_again(tmp_path):
+    (script,) = [block for block in examples("docs/testing.md") if "\nscript = " in block]
+    (tmp_path / "model.py").write_text(script)
+    command = re.search(r"`(stepward dev .*?)`", (ROOT / "docs/testing.md").read_text())[1].split()
+    with Fleet(tmp_path, "unused", env={"GEMINI_API_KEY": ""}) as fleet:
+        port, flower_port = two_ports()
+        dev = fleet.spawn("-m", *command, "--port", port, "--flower-port", flower_port)
+        logged(fleet, "Model +The script model:script, not Gemini", dev)
+        assert fleet.client.submit("support", TICKET).wait(90).reason == "approval_required"
+        (tmp_path / "model.py").write_text(f"{script}\nscript = conversation(answer(text='Hello.'))")
+        logged(fleet, "The worker is ready", dev)
+        assert fleet.client.submit("support", TICKET).wait(90).output == {"text": "Hello."}
+        assert fleet.gemini.requests == []
 
 
 def test_the_write_of_the_tools_page(play):

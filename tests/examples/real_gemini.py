@@ -1,6 +1,4 @@
-"""The examples against Gemini itself. It costs a few cents, so pytest runs it only when it is named:
-
-GEMINI_API_KEY=... pytest tests/examples/real_gemini.py
+"""The examples against Gemini itself. It costs money, so only `make live` runs it.
 
 It tries the examples' prompts; tests/gemini/live.py tries the wire format. No write's body is called.
 """

@@ -1,9 +1,5 @@
-"""The one test that calls the real Gemini. Its file name keeps pytest from finding it unasked.
+"""The wire format against the real Gemini, for `make live`. Its name keeps pytest from finding it unasked."""
 
-GEMINI_API_KEY=... .venv/bin/pytest tests/gemini/live.py
-"""
-
-import os
 import secrets
 
 import pytest
@@ -42,7 +38,7 @@ def test_a_routed_refund_and_a_follow_up(tmp_path):
 
     flow = Flow(
         Contract("live", input=Ticket, output=Reply),
-        model=os.environ.get("STEPWARD_TEST_MODEL", MODEL),
+        model=MODEL,
         prompt="Refund the newest invoice in full when asked to. Always answer with the refund's receipt.",
         tools=[get_invoice, refund],
         routes=[

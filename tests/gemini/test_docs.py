@@ -23,4 +23,6 @@ def test_the_variables_are_read_and_the_live_test_is_where_it_says(monkeypatch):
     settings = Settings.load()
     assert (settings.limits["gemini-3.8-flash"].requests, settings.daily_usd) == (1000, 200)
     assert settings.prices["my-tuned-model"].cached == 0.15
-    assert (ROOT / live.split()[-1]).is_file()
+    recipe = (ROOT / "Makefile").read_text().partition(f"\n{live.split()[-1]}:")[2].splitlines()[1]
+    files = [ROOT / word for word in recipe.split() if word.endswith(".py")]
+    assert len(files) == 2 and all(file.is_file() for file in files)

@@ -64,6 +64,21 @@ def test_a_line_when_a_run_needs_a_person_and_when_it_ends(configured, level):
     assert told[0].keys() == json.loads(examples("docs/observability.md", "json")[0]).keys()
 
 
+def test_a_tool_that_raises_is_a_warning_even_if_its_run_completes(configured):
+    @read
+    def get_plan() -> str:
+        """Return the plan."""
+        raise KeyError("SECRET")
+
+    written = configured(log_level="warning")
+    with Harness(shop(get_plan), [call("get_plan"), DONE]) as harness:
+        telemetry.attach(harness.worker.engine)
+        run = harness.run(TICKET)
+    (line,) = written()
+    assert (json.loads(line)["tool"], json.loads(line)["run_id"]) == ("get_plan", run.id)
+    assert run.status == "completed" and "SECRET" not in line
+
+
 def test_a_tools_own_lines_carry_the_runs_ids(configured):
     @read
     def in_a_thread() -> None:

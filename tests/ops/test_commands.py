@@ -1,7 +1,9 @@
 """`submit`, `runs` and `reviews`, against the real engine."""
 
 import json
+import re
 import shlex
+from importlib.metadata import version
 
 import pytest
 from rich.cells import cell_len
@@ -9,7 +11,7 @@ from rich.cells import cell_len
 from stepward import Approval, Route, write
 from stepward.cli import main
 from stepward.errors import Conflict, InvalidInput, NotFound, StepwardError
-from stepward.testing import Harness, answer, call, route
+from stepward.testing import Harness, answer, call, fault, route
 from tests.support.docs import examples
 from tests.support.shop import DONE, TICKET, get_invoice, refund_tool, shop
 
@@ -253,3 +255,47 @@ def test_the_manuals_session(cli, use):
             for each in harness.reviews.list():
                 names["REVIEW"] = each.id
         assert harness.client.run(names["RUN"]).outcome().status == "completed"
+
+
+def test_a_waiting_run_names_the_command_that_moves_it_on(cli, use):
+    flow = shop(refund_tool([], confirm="Refund {cents}?", approval=Approval()), ask=True)
+    with use(Harness(flow, [call("ask_customer", question="How much?"), *REFUND])) as harness:
+        run = harness.run(TICKET, key="k").id
+        kinds = []
+        while hint := cli("submit", "shop", INPUT, "--key", "k").stderr:
+            command = hint.removeprefix("Next: stepward ").removesuffix(" (or --no)\n").split()
+            kinds.append(harness.last.outcome().reason)
+            shown = cli(*command).stdout
+            if command[0] == "reviews":
+                cli(*re.search(r"reviews approve \S+", shown)[0].split())
+            harness.work()
+        assert sorted(kinds) == ["approval_required", "confirm", "question"]
+        assert harness.last.outcome().status == "completed"
+        assert re.search(r'expires_at="\d{4}-.* UTC"', cli("runs", "show", run).stdout)
+
+
+def test_a_mixed_up_argument_is_named_for_what_it_is(cli, use, tmp_path):
+    with use(Harness(shop(), [STUCK])) as harness:
+        run = harness.run(TICKET, key="zd-1").id
+        (tmp_path / "ticket.json").write_text(INPUT)
+        for arguments, message in [
+            (["submit", "shop", "ticket.json"], "give @ticket.json"),
+            (["reviews", "approve", run], "That is a run's id"),
+            (["runs", "show", "zd-1"], "zd-1 is a key"),
+        ]:
+            with pytest.raises(StepwardError, match=message):
+                cli(*arguments)
+
+
+def test_a_deadline_takes_a_unit(cli, use):
+    with use(Harness(shop(), lambda request: fault(503))) as harness:
+        for bad in ("0", "soon", "400d", "\N{SUPERSCRIPT TWO}"):
+            assert "like 90s" in cli("submit", "shop", INPUT, "--deadline", bad, status=2).stderr
+        ids = [reported(cli, "submit", "shop", INPUT, "--deadline", each)["id"] for each in ("300", "300m")]
+        harness.database.clock_offset += 600
+        harness.work()
+        assert [harness.client.run(id).outcome().reason == "deadline" for id in ids] == [True, False]
+
+
+def test_the_version_is_the_packages(cli):
+    assert cli("--version").stdout == f"stepward {version('stepward')}\n"
