@@ -43,6 +43,8 @@ class Reviews:
         limit: int | None = None,
     ) -> Sequence[Review]:
         """Open items, the oldest run's first. `after` is the last id of the page before."""
+        validation.one_of(kind, tuple(Kind), "kind")
+        validation.cursor(after, "rev", "after")
         given = {
             "queue": queue,
             "run_id": run_id,

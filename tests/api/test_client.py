@@ -67,7 +67,7 @@ def test_bad_options_are_named(client):
 
 
 def test_a_misspelt_filter_is_refused(client):
-    lists = {"runs": "status mode before", "deliveries": "before"}
+    lists = {"runs": "status mode before", "reviews": "kind after", "deliveries": "before"}
     for group, names in lists.items():
         for name in names.split():
             with pytest.raises(InvalidInput) as refused:
