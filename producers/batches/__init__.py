@@ -16,6 +16,7 @@ from stepward.models.runs import DEFAULT_TENANT, Status
 from stepward.models.store import batches, brakes, caps, registry
 from stepward.models.store.database import Row, Transaction
 from stepward.models.store.spool import Spool
+from stepward.producers import validation
 from stepward.producers.backend import Backend
 from stepward.producers.batches import loading, results, retrying
 from stepward.producers.batches.reading import OnProgress, Reader, Reading
@@ -162,6 +163,7 @@ class Batches:
         self, *, flow: str | None = None, before: str | None = None, limit: int = 20
     ) -> builtins.list[Batch]:
         """Newest first. `before` is the last id of the page before."""
+        validation.cursor(before, "batch", "before")
         filters = {"tenant": self._backend.tenant, "flow": plain(flow), "before": plain(before)}
         with batches.read(self._database) as tx:
             return [results.progress(tx, row) for row in batches.search(tx, max(0, limit), **filters)]
@@ -255,8 +257,7 @@ class Batches:
 
         By default these are the failures, and the rows that the batch's cancellation cut short.
         """
-        if status is not None and status not in tuple(Status):
-            raise InvalidInput("There is no such status", {"status": f"must be one of {', '.join(Status)}"})
+        validation.one_of(status, tuple(Status), "status")
         return retrying.retry(self._database, self._find(id), status, reason)
 
     def results(self, id: str) -> Iterator[Result]:

@@ -12,6 +12,7 @@ from stepward.models.encoding import digest, label, new_id, plain
 from stepward.models.release import Interface
 from stepward.models.runs import DEFAULT_TENANT, Job, Status
 from stepward.models.store import batches, runs
+from stepward.producers import validation
 from stepward.producers.backend import Backend
 from stepward.producers.releases import Releases
 from stepward.producers.submission import Submission
@@ -86,8 +87,7 @@ def open_source(
 
 
 def _filters(backend: Backend, chosen: StoredRuns, default_flow: str) -> dict[str, Any]:
-    if chosen.status is not None and chosen.status not in tuple(Status):
-        raise InvalidInput("There is no such status", {"status": f"must be one of {', '.join(Status)}"})
+    validation.one_of(chosen.status, tuple(Status), "status")
     if any(at and at.tzinfo is None for at in (chosen.since, chosen.until)):
         raise InvalidInput("The dates that choose stored runs need a time zone")
     flow = label(chosen.flow or default_flow, "flow")

@@ -112,6 +112,18 @@ def test_a_pause_keeps_the_reply_in_flight(site):
     assert (site.batches.get(id).counts, calls(site)) == ({"completed": 3}, 6)
 
 
+def test_only_a_batch_without_a_worker_is_set_aside_and_its_command_takes_it_up(site):
+    file = site.file("a", "b")
+    ours, other = (site.batches.create("shop", file, live=live).id for live in (False, True))
+    assert site.batches.set_aside() == []
+    with site.database.write() as tx:
+        tx.run("DELETE FROM stepward_workers")
+    assert site.batches.set_aside(but=ours) == [other]
+    site.work()
+    assert (site.batches.get(other).state, calls(site)) == ("set_aside", 2)
+    assert site.run(file, live=True).state == "finished"
+
+
 def test_a_cancelled_batch_can_be_retried(site):
     id = site.batches.create("shop", site.file(*["read"] * 4), max_usd=1).id  # A cap starts one run first.
     on_first_call(site, lambda: site.batches.cancel(id, by="desk"))
