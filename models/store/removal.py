@@ -32,10 +32,11 @@ def _about(subject: str | None) -> str:
 
 
 def roots_of(tx: Transaction, tenant: str, subject: str | None, before: str | None, limit: int) -> list[str]:
-    """Newest first."""
+    """Newest first. A child can have a subject where its root has none."""
+    root, which = ("id", "AND root_id IS NULL") if subject is None else ("coalesce(root_id, id)", "")
     rows = tx.tuples(
-        f"""SELECT id FROM stepward_runs WHERE {_about(subject)} AND root_id IS NULL
-        {"AND id < :before" if before else ""} ORDER BY id DESC LIMIT :limit""",
+        f"""SELECT DISTINCT {root} AS root FROM stepward_runs WHERE {_about(subject)} {which}
+        {f"AND {root} < :before" if before else ""} ORDER BY root DESC LIMIT :limit""",
         tenant=tenant,
         subject=subject,
         before=before,
@@ -70,7 +71,7 @@ def forget(tx: Transaction, tenant: str, subject: str | None) -> None:
         tx.run(
             f"""UPDATE stepward_batch_rows
             SET status = 'erased', key = NULL, subject = NULL, digest = NULL, run_id = NULL, note = NULL
-            WHERE subject = :subject AND {its}
+            WHERE (subject = :subject OR (subject IS NULL AND run_id IS NOT NULL)) AND {its}
             AND NOT EXISTS (SELECT 1 FROM stepward_runs r WHERE r.id = stepward_batch_rows.run_id)""",
             tenant=tenant,
             subject=subject,
