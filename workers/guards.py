@@ -23,6 +23,7 @@ from stepward.workers.active import ActiveRun
 from stepward.workers.usercode import Overdue, UserCode
 
 GUARD_TIMEOUT = 30
+_PLUMBING = ("stepward.workers.", "stepward.flow.", "concurrent.futures.", "asyncio.")
 
 
 class Blocked(Exception):
@@ -30,7 +31,11 @@ class Blocked(Exception):
 
 
 def trace_of(run: ActiveRun, error: BaseException) -> str:
-    return run.redact("".join(traceback.format_exception(error)))
+    """From the author's first frame, if there is one: a dozen of ours would bury it."""
+    start = error.__traceback__
+    while start and start.tb_frame.f_globals.get("__name__", "").startswith(_PLUMBING):
+        start = start.tb_next
+    return run.redact("".join(traceback.format_exception(type(error), error, start or error.__traceback__)))
 
 
 def concern_of(run: ActiveRun, signal: Escalate) -> Concern:

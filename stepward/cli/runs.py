@@ -145,7 +145,10 @@ def reply(
         if text is None:
             handle.confirm(bool(yes), key=key)
         else:
+            confirming = handle.outcome().reason == "confirm"
             handle.reply(text, key=key)
+            if confirming:
+                typer.echo("Words confirm nothing, so they went to the model. Only --yes confirms.", err=True)
         outcome = handle.wait(None) if wait else handle.outcome()
         print_outcome(outcome, as_json)
         if not as_json:

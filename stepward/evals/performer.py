@@ -45,7 +45,7 @@ class CasePerformer(Performer):
         # A read that times out is tried once more, and one entry speaks for both tries.
         if call.timeouts and key in play.faulted:
             raise Overdue
-        entry, repeats = play.entry(call.name, arguments)
+        entry, repeats = play.entry(call.name, arguments, run.flow.tools[call.name].parameters.schema)
         if entry is None:
             play.problems.append(f"tools.{call.name} has no entry for the call with {dumps(arguments)}")
             raise SimulatedFault("The case has no result for this call.")

@@ -11,7 +11,7 @@ from typing import Any
 
 from stepward.controller.state import Call
 from stepward.evals.cases import Expect
-from stepward.evals.trial import Family, Play, Trial, matches
+from stepward.evals.trial import Family, Play, Schema, Trial, matches
 from stepward.flow.callbacks import name_of
 from stepward.flow.flow import Flow
 from stepward.flow.loading import function_named
@@ -47,8 +47,8 @@ def judge(play: Play, family: Family, flow: Flow[Any, Any]) -> Trial:
         *(("case", problem) for problem in dict.fromkeys(play.problems)),
         *_ending(case.expect, trial),
         *_tools(case.expect, trial),
-        *_arguments(case.expect, shown, writing),
-        *_words(case.expect, trial),
+        *_arguments(case.expect, shown, writing, flow),
+        *_words(case.expect, trial, flow.contract.interface.output),
         *_spend(case.expect, family),
         *(_check(function_named(each), trial) for each in case.expect.check),
     ]
@@ -114,10 +114,12 @@ def _tools(expect: Expect, trial: Trial) -> Verdicts:
         yield f"errors {tool}", _unless(error in errors(tool), f"wanted {error}, got {_listed(errors(tool))}")
 
 
-def _arguments(expect: Expect, calls: list[Call], writing: set[str]) -> Verdicts:
+def _arguments(expect: Expect, calls: list[Call], writing: set[str], flow: Flow[Any, Any]) -> Verdicts:
+    tools = {name: tool for member in flow.family() for name, tool in member.tools.items()}
     for tool, wanted in expect.arguments.items():
         found = [call.arguments for call in calls if call.name == tool]
-        holds = found and (all if tool in writing else any)(matches(wanted, each) for each in found)
+        schema = tools[tool].parameters.schema if tool in tools else {}
+        holds = found and (all if tool in writing else any)(matches(wanted, each, schema) for each in found)
         got = _listed([dumps(each) for each in found]) if found else "no call"
         yield f"arguments {tool}", _unless(holds, f"wanted {dumps(wanted)}, got {got}")
 
@@ -127,7 +129,7 @@ def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
 
 
-def _words(expect: Expect, trial: Trial) -> Verdicts:
+def _words(expect: Expect, trial: Trial, schema: Schema) -> Verdicts:
     output, text = trial.output, _folded(trial.text)
     if expect.valid_output:
         faults = [
@@ -136,7 +138,10 @@ def _words(expect: Expect, trial: Trial) -> Verdicts:
         yield "valid_output", faults[0] if faults else _unless(output is not None, "there is no output")
     for name, wanted in expect.output.items():
         got = dumps(output.get(name)) if isinstance(output, dict) else "no output"
-        yield f"output {name}", _unless(matches({name: wanted}, output), f"wanted {dumps(wanted)}, got {got}")
+        yield (
+            f"output {name}",
+            _unless(matches({name: wanted}, output, schema), f"wanted {dumps(wanted)}, got {got}"),
+        )
     if expect.max_words is not None:
         words = len(trial.text.split())
         yield "max_words", _unless(words <= expect.max_words, f"{words} words, over {expect.max_words}")

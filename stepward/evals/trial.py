@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
 from functools import cached_property
 from typing import Any
 
 from stepward.controller.state import Call, State
 from stepward.evals.cases import Answer, Case, Entry
 from stepward.models.evals import Score
+from stepward.models.release import DECIMAL
 from stepward.models.runs import Job, Outcome
 from stepward.models.steps import Delegated, Step
 from stepward.producers.backend import Backend
@@ -17,14 +20,49 @@ from stepward.producers.traces import Trace, read
 
 # A run's id, and a call's position in it.
 CallId = tuple[str, int]
+Schema = dict[str, Any]
 
 
-def matches(wanted: Any, found: Any) -> bool:
-    """Equal, except that an object may have more keys than are asked for."""
+def matches(wanted: Any, found: Any, schema: Schema) -> bool:
+    """Equal, except that an object may have more keys than are asked for, and a Decimal any spelling."""
+    definitions = schema.get("$defs", {})
+    return _same(_decimals(wanted, [schema], definitions), _decimals(found, [schema], definitions))
+
+
+def _choices(schemas: Iterable[Any], definitions: Schema) -> Iterator[Schema]:
+    for schema in schemas:
+        if isinstance(schema, dict):
+            yield schema
+            named = definitions.get(schema.get("$ref", "").rpartition("/")[2])
+            yield from _choices([named, *schema.get("anyOf", ()), *schema.get("oneOf", ())], definitions)
+
+
+def _decimals(value: Any, schemas: Iterable[Any], definitions: Schema) -> Any:
+    """Only where the schema has a Decimal: as an id or a version, "1.10" is not "1.1"."""
+    choices = list(_choices(schemas, definitions))
+    if isinstance(value, dict):
+        return {
+            name: _decimals(
+                inner,
+                [each.get("properties", {}).get(name, each.get("additionalProperties")) for each in choices],
+                definitions,
+            )
+            for name, inner in value.items()
+        }
+    if isinstance(value, list):
+        return [_decimals(inner, [each.get("items") for each in choices], definitions) for inner in value]
+    if any(DECIMAL in each for each in choices):
+        with suppress(InvalidOperation):
+            if (number := Decimal(str(value))).is_finite():
+                return number
+    return value
+
+
+def _same(wanted: Any, found: Any) -> bool:
     if isinstance(wanted, dict):
-        return isinstance(found, dict) and all(k in found and matches(v, found[k]) for k, v in wanted.items())
+        return isinstance(found, dict) and all(k in found and _same(v, found[k]) for k, v in wanted.items())
     if isinstance(wanted, list):
-        return isinstance(found, list) and len(wanted) == len(found) and all(map(matches, wanted, found))
+        return isinstance(found, list) and len(wanted) == len(found) and all(map(_same, wanted, found))
     return bool(wanted == found) and isinstance(wanted, bool) == isinstance(found, bool)
 
 
@@ -82,10 +120,10 @@ class Play:
     def __post_init__(self) -> None:
         self.people = deque(self.case.people)
 
-    def entry(self, tool: str, arguments: Any) -> tuple[Entry | None, bool]:
+    def entry(self, tool: str, arguments: Any, schema: Schema) -> tuple[Entry | None, bool]:
         """The tool's next entry for these arguments, and whether it is the one that repeats."""
         entries = self.case.tools[tool]
-        fitting = [position for position, each in enumerate(entries) if matches(each.when, arguments)]
+        fitting = [position for position, each in enumerate(entries) if matches(each.when, arguments, schema)]
         if not fitting:
             return None, True
         position = next((each for each in fitting if (tool, each) not in self._used), fitting[-1])

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import (
@@ -76,7 +77,7 @@ class Parameters:
             raise DefinitionError(f"{tool}: a parameter's type has no JSON form. {error.message}") from None
         return cls(model)
 
-    @property
+    @cached_property
     def schema(self) -> dict[str, Any]:
         return self.model.model_json_schema(schema_generator=Published) | {"additionalProperties": False}
 

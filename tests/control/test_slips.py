@@ -100,7 +100,7 @@ def test_a_script_that_is_out_of_step_with_the_router_fails_and_says_so(flow, sc
 
 def test_a_failed_test_reports_the_bugs_that_its_run_survived():
     @read
-    def get_plan() -> str:
+    async def get_plan() -> str:
         """Return the plan."""
         return {}["plan"]
 
@@ -109,6 +109,7 @@ def test_a_failed_test_reports_the_bugs_that_its_run_survived():
         assert harness.run(TICKET).status == "completed"
     script, tool, hook = failure.value.__notes__
     assert "The script has run out" in script and "KeyError: 'plan'" in tool and "ZeroDivisionError" in hook
+    assert tool.count("  File ") == 1
 
 
 def test_a_harness_takes_the_flow_and_not_its_contract():

@@ -1,8 +1,10 @@
 """What a case can say, through the real engine. Each test runs its cases in one eval."""
 
+from decimal import Decimal
+
 from pydantic import BaseModel
 
-from stepward import Approval, Contract, Flow, Refuse, Route, read
+from stepward import Approval, Contract, Flow, Refuse, Route, read, write
 from tests.evals.support import LOOK, PAID, REFUND, SAY, case, failures, passes
 from tests.support.shop import TICKET, Reply, get_invoice, refund_tool, shop
 
@@ -207,3 +209,33 @@ def test_assertions_and_entries_reach_into_a_handoff():
     ]
     passes(shop(tools=[child]), cases)
     assert ledger == []
+
+
+def test_a_decimal_is_compared_by_value_and_other_text_is_not():
+    class Line(BaseModel):
+        version: str
+        price: Decimal | None
+
+    @write
+    def bill(lines: list[Line]) -> str:
+        """Bill for these."""
+
+    flow = Flow(Contract("bills", input=Reply, output=Line), prompt="Bill.", tools=[bill])
+    made = {"version": "1.10", "price": 80.5}
+    turns = ({"call": "bill", "arguments": {"lines": [made]}}, {"answer": made})
+    tools = {"bill": {"when": {"lines": [{"price": "80.500"}]}, "returns": "Billed."}}
+    wanted = {
+        "number": {"price": 80.5},
+        "padded": {"price": "80.50"},
+        "other": {"price": "80.51"},
+        "text": {"version": "1.1"},
+    }
+    given = {"input": {"text": "Bill me."}, "tools": tools}
+    cases = [
+        case(name, *turns, **given, expect={"arguments": {"bill": {"lines": [line]}}, "output": line})
+        for name, line in wanted.items()
+    ]
+    assert failures(flow, cases) == {
+        "other": ["arguments bill", "output price"],
+        "text": ["arguments bill", "output version"],
+    }

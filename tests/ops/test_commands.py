@@ -299,3 +299,10 @@ def test_a_deadline_takes_a_unit(cli, use):
 
 def test_the_version_is_the_packages(cli):
     assert cli("--version").stdout == f"stepward {version('stepward')}\n"
+
+
+def test_a_yes_in_words_is_said_to_confirm_nothing(cli, use):
+    ledger = []
+    with use(Harness(shop(refund_tool(ledger, confirm="Refund {cents}?")), REFUND)) as harness:
+        assert "Only --yes confirms" in cli("runs", "reply", harness.run(TICKET).id, "yes").stderr
+        assert (harness.resume().status, ledger) == ("completed", [])
