@@ -12,7 +12,7 @@ from datetime import date
 from typing import Any
 
 from stepward.console.schemas import DIGITS, Kind, Schema, Shape
-from stepward.console.words import label
+from stepward.console.words import label, revealed
 from stepward.errors import InvalidInput
 from stepward.models.encoding import MAX_DEPTH, dumps, plain
 from stepward.producers import validation
@@ -20,6 +20,8 @@ from stepward.producers import validation
 ROOT = "f"
 
 _ABSENT: Any = object()
+# Chosen in a list that does not offer what was proposed. A blank would quietly become the default.
+_UNFIT = "?"
 _WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
 _DECIMAL = re.compile(r"[-+]?([0-9]{1,18}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 
@@ -57,6 +59,10 @@ class Field:
         return f"{self.shape.schema.get('description', '')} {rule and f'Must be {rule}.'}".strip()
 
     @property
+    def unseen(self) -> bool:
+        return revealed(self.text) != self.text
+
+    @property
     def control(self) -> str:
         """A one-line or date input would drop what it cannot show."""
         with suppress(ValueError):
@@ -79,7 +85,8 @@ class Form:
         self._shape = Shape.of(schema, schema)
         self._start: dict[str, tuple[str, Any]] = {}
         self._spread(self._shape, ROOT, start)
-        self._typed = dict(posted or {name: text for name, (text, _) in self._start.items()})
+        # What was off the page, such as a variant that was not chosen, comes back as it was proposed.
+        self._typed = {name: text for name, (text, _) in self._start.items()} | (posted or {})
         self.focus = ""
 
     def change(self, order: str) -> None:
@@ -107,10 +114,11 @@ class Form:
     def _spread(self, shape: Shape, name: str, value: Any) -> None:
         text = ""
         if shape.kind == "either":
-            fitting = [n for n, each in enumerate(shape.variants) if each.holds(value)]
-            if fitting:
-                text = str(fitting[0])
-                self._spread(shape.variants[fitting[0]], f"{name}.{text}", value)
+            if (best := shape.variant_for(value)) is not None:
+                text = str(best)
+                self._spread(shape.variants[best], f"{name}.{text}", value)
+            elif value is not None:
+                text = _UNFIT
         elif shape.kind == "group" and isinstance(value, dict | list):
             given = value if isinstance(value, dict) else dict(enumerate(value))
             for key in shape.members.keys() & given.keys():
@@ -119,11 +127,11 @@ class Form:
             text = " ".join(map(str, range(len(value))))
             for row, each in enumerate(value):
                 if shape.kind == "pairs":
-                    self._start[f"{name}.{row}:key"] = (each, each)
+                    self._start[f"{name}.{row}:key"] = (re.sub(r"[\r\n]", " ", plain(each) or ""), each)
                 self._spread(shape.entry, f"{name}.{row}", value[each] if shape.kind == "pairs" else each)
         elif shape.kind == "choice":
-            text = dumps(value) if shape.holds(value) else ""
-        elif isinstance(value, str | int | float):
+            text = dumps(value) if shape.holds(value) else "" if value is None else _UNFIT
+        elif isinstance(value, str | int | float) or (shape.kind == "number" and value is not None):
             text = re.sub(r"\r\n?", "\n", plain(str(value)) or "")
         if shape.kind in ("group", "list", "pairs"):
             self._start[f"{name}:on"] = ("1" if isinstance(value, dict | list) else "", None)
@@ -157,7 +165,7 @@ class Form:
                 )
                 made.children, made.value = [chosen], chosen.value
             else:
-                _blank(made)
+                _unchosen(made)
         elif shape.kind == "choice":
             _choose(made)
         else:
@@ -167,14 +175,17 @@ class Form:
     def _group(self, made: Field) -> None:
         shape, values = made.shape, {}
         is_tuple = shape.schema["type"] == "array"
+        start = self._start.get(made.name, ("", None))[1]
         for key, schema in shape.members.items():
             title = f"Part {key + 1}" if is_tuple else _title(key, schema)
             required = is_tuple or key in shape.schema.get("required", ())
             child = self._field(shape.inner(schema), _member(made.name, key), title, required=required)
             made.children.append(child)
-            if child.value is not _ABSENT:
+            # To the system that gets it, a name that is left out can mean "keep", and an empty one "clear".
+            empty = child.value is None or (child.value in ([], {}) and not child.removable)
+            left_out = isinstance(start, dict) and key not in start and "default" not in child.shape.schema
+            if child.value is not _ABSENT and not (empty and left_out and not required):
                 values[key] = child.value
-        start = self._start.get(made.name, ("", None))[1]
         if isinstance(start, dict) and shape.schema.get("additionalProperties"):
             values |= {key: each for key, each in start.items() if key not in shape.members}
         made.value = list(values.values()) if is_tuple else values
@@ -189,9 +200,11 @@ class Form:
             made.value = {}
             for child in made.children:
                 child.key = self._typed.get(f"{child.name}:key", "")
-                if not child.key.strip() or child.key in made.value:
+                shown, start = self._start.get(f"{child.name}:key", (None, None))
+                key = start if child.key == shown else child.key.strip()
+                if key in made.value or not (key or key == start):
                     made.error = "Give each of these a name of its own."
-                made.value[child.key] = child.value
+                made.value[key] = child.value
         if not made.faults:
             _check(
                 made, {w: v for w, v in made.shape.schema.items() if w.startswith(("min", "max", "unique"))}
@@ -200,7 +213,7 @@ class Form:
     def _scalar(self, made: Field) -> None:
         schema, text = made.shape.schema, made.text.strip()
         shown, start = self._start.get(made.name, (None, _ABSENT))
-        if made.text == shown and made.shape.holds(start):
+        if kept := made.text == shown and made.shape.holds(start):
             made.value = start  # A browser would change its line breaks, and cannot tell empty from null.
         elif not text:
             emptied = made.kind == "text" and shown and not made.required and not made.shape.nullable
@@ -219,7 +232,7 @@ class Form:
             return None
         if DIGITS not in schema or not isinstance(made.value, str):
             _check(made, schema)
-        if DIGITS in schema and not isinstance(start, int | float):
+        if DIGITS in schema and not kept and not isinstance(start, int | float):
             made.value = text
         return None
 
@@ -247,10 +260,18 @@ def _choose(made: Field) -> None:
     choices = {dumps(each): each for each in made.shape.choices}
     for code, each in choices.items():
         made.options.append((code, {"true": "Yes", "false": "No", "null": "None"}.get(code) or label(each)))
-    if len(choices) == 1 and not made.optional:
+    if len(choices) == 1 and not made.optional and not made.text:
         made.text = next(iter(choices))
     if made.text in choices:
         made.value = choices[made.text]
+    else:
+        _unchosen(made)
+
+
+def _unchosen(made: Field) -> None:
+    if made.text:
+        made.options.insert(0, (made.text, "Choose…"))
+        made.error = "Choose one. What was proposed is not among them."
     else:
         _blank(made)
 

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import Request, Response
 
 from stepward.console import tickets
-from stepward.console.forms import ROOT, Form
+from stepward.console.forms import Form
 from stepward.console.pages import ROWS, Posted, new_router, redirect, render
 from stepward.errors import Conflict, InvalidInput, NotFound
 from stepward.models.encoding import digest
@@ -90,7 +90,7 @@ def decide(request: Request, caller: Reviewer, review_id: str, posted: Posted) -
     form = _form(caller, item, posted)
     if "change" in posted:
         form.change(posted["change"])
-        return _screen(request, caller, item, posted | {"action": "edit"}, form)
+        return _screen(request, caller, item, posted | {"action": "edit"}, form, seen=posted.get("seen"))
     try:
         if posted.get("seen") != _seen(caller, item):
             raise Conflict("This item has changed since you opened it. Read it again before you decide")
@@ -107,6 +107,12 @@ def _act(caller: Caller, item: Review, posted: dict[str, str], form: Form) -> No
     desk, by = caller.client.reviews, caller.who.name
     match action := posted.get("action"):
         case "approve":
+            if form.read().value != _form(caller, item).read().value:
+                posted["action"] = "edit"
+                raise InvalidInput(
+                    "You have changed a field, and Approve would ignore that. Send your changes from here, "
+                    "or reopen the item to drop them"
+                )
             desk.approve(item.id, by=by)
         case "edit":
             edited = form.read()
@@ -137,8 +143,7 @@ def _schema(caller: Caller, item: Review) -> dict[str, Any]:
 
 
 def _form(caller: Caller, item: Review, posted: dict[str, str] | None = None) -> Form:
-    typed = posted if posted and f"{ROOT}:on" in posted else None
-    return Form(_schema(caller, item), item.arguments if item.tool else item.draft, typed)
+    return Form(_schema(caller, item), item.arguments if item.tool else item.draft, posted)
 
 
 def _seen(caller: Caller, item: Review) -> str:
@@ -158,9 +163,10 @@ def _screen(
     *,
     fault: str = "",
     done: Review | None = None,
+    seen: str | None = None,
 ) -> Response:
     client = caller.client
-    seen = _seen(caller, item)  # First, so that it never vouches for more than the page shows.
+    seen = seen or _seen(caller, item)  # First, so that it never vouches for more than the page shows.
     trace = client.run(item.run_id).trace()
     root = trace if item.root_id == item.run_id else client.run(item.root_id).trace()
     before = list(
@@ -175,6 +181,7 @@ def _screen(
         item=item,
         actions=actions_for(item),
         job=root.job,
+        handed=None if root is trace else trace.job.input,
         outcome=trace.outcome,
         conversation=list(tickets.conversation([*root.earlier, (root.job, root.steps)])),
         later=Browsing(client.backend).written_since(item).values(),

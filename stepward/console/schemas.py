@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from stepward.console.words import label
+from stepward.errors import InvalidInput
+from stepward.producers import validation
 
 Kind = Literal["text", "number", "choice", "group", "list", "pairs", "either"]
 Schema = dict[str, Any]
@@ -105,6 +107,38 @@ class Shape:
         schema = {word: value for word, value in self.schema.items() if (word, value) != ("minLength", 1)}
         limits = [text.format(schema[word]) for word, text in _LIMITS.items() if word in schema]
         return " and ".join(filter(None, [_FORMATS.get(schema.get("format", "")), *limits]))
+
+    def variant_for(self, value: Any) -> int | None:
+        """The first that takes the value is not enough: one with fewer fields would drop the others."""
+        ranks = {
+            n: (each.covers(value), each.allows(value))
+            for n, each in enumerate(self.variants)
+            if each.holds(value)
+        }
+        return max(ranks, key=ranks.__getitem__, default=None)
+
+    def covers(self, value: Any) -> bool:
+        """Whether the form has a place for every part of this value."""
+        if value is None and self.nullable:
+            return True
+        if self.kind == "either":
+            return any(each.covers(value) for each in self.variants)
+        if not self.holds(value):
+            return False
+        if self.kind == "group":
+            members, extras = self.members, bool(self.schema.get("additionalProperties"))
+            parts = value.items() if isinstance(value, dict) else enumerate(value)
+            return all(self.inner(members[n]).covers(part) if n in members else extras for n, part in parts)
+        if self.kind in ("list", "pairs"):
+            return all(map(self.entry.covers, value.values() if self.kind == "pairs" else value))
+        return True
+
+    def allows(self, value: Any) -> bool:
+        try:
+            validation.check(value, self.schema | {"$defs": self.root.get("$defs", {})}, "value")
+        except InvalidInput:
+            return False
+        return True
 
     def holds(self, value: Any) -> bool:
         """Whether the form can show this value as it is. It may still break a limit."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
-from stepward.console.words import label
+from stepward.console.words import label, revealed
 from stepward.models.encoding import loads
 from stepward.models.runs import Job
 from stepward.models.steps import Asked, Decided, Ended, Step
@@ -59,7 +59,7 @@ def gist(value: Any) -> str:
 
 
 def _line(text: str) -> str:
-    text = " ".join(text[: _EXCERPT * 10].split())
+    text = " ".join(revealed(text[: _EXCERPT * 10]).split())
     return text if len(text) <= _EXCERPT else text[:_EXCERPT] + "…"
 
 
@@ -80,7 +80,7 @@ def conversation(runs: Sequence[tuple[Job, Sequence[Step]]]) -> Iterator[Said]:
 
 
 def abridge(value: Any) -> Any:
-    """A result, fit to read. An inner object with a `display` text, such as money, is shown by that."""
+    """A result, fit to read. Money inside it is shown by its `display` text."""
     room = _MOST_VALUES
 
     def walk(item: Any, inner: bool) -> Any:
@@ -89,7 +89,7 @@ def abridge(value: Any) -> Any:
         if isinstance(item, str) and len(item) > _LONGEST_TEXT:
             return f"{item[:_LONGEST_TEXT]}… ({len(item) - _LONGEST_TEXT:,} more characters not shown)"
         if isinstance(item, dict):
-            if inner and isinstance(item.get("display"), str) and len(item) <= 3:
+            if inner and isinstance(item.get("display"), str) and "currency" in item and len(item) <= 3:
                 return walk(item["display"], True)
             kept = {name: walk(each, True) for name, each in islice(item.items(), 200) if room > 0}
             return kept | (
@@ -101,6 +101,14 @@ def abridge(value: Any) -> Any:
         return item
 
     return walk(value, False)
+
+
+def has_unseen(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(has_unseen, [*value, *value.values()]))
+    if isinstance(value, list):
+        return any(map(has_unseen, value))
+    return isinstance(value, str) and revealed(value) != value
 
 
 def columns(rows: list[Any]) -> list[str]:

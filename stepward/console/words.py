@@ -1,6 +1,7 @@
 """Codes, names and numbers as a person would say them."""
 
 import re
+import unicodedata
 from collections.abc import Container, Iterable
 from datetime import UTC, datetime
 
@@ -73,13 +74,36 @@ _FAILURES = {
     "duplicate_write": "Not done twice",
 }
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+# These shape emoji and many scripts, so they are at home after anything but ASCII.
+_SHAPING = "\u061c\u200c\u200d\u200e\u200f\ufe0e\ufe0f"
+# Drawn as nothing, although Unicode files them as letters, marks or symbols.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0000-\U000e0fff]"
+)
+
+
+def revealed(text: str) -> str:
+    """With each character spelt out that cannot be seen, or that reorders its neighbours."""
+
+    def spell(found: re.Match[str]) -> str:
+        char, before = found[0], text[found.start() - 1 : found.start()]
+        if (
+            char in _SHAPING
+            and not before.isascii()
+            and (before not in _SHAPING or char == "\u200d" != before)
+        ):
+            return char
+        unseen = unicodedata.category(char) in ("Cc", "Cf", "Zl", "Zp") or _BLANK.match(char)
+        return f"[U+{ord(char):04X}]" if unseen else char
+
+    return re.sub(r"[^\t\n\r -~]", spell, text)
 
 
 def label(name: object) -> str:
-    """`invoice_id` and `invoiceId` become "Invoice ID". Anything but a name is left as it is."""
+    """`invoice_id` and `invoiceId` become "Invoice ID". Anything else may be data, and keeps its case."""
     text = str(name)
-    if len(text) > 80 or not re.fullmatch(r"[a-z]+([A-Z][a-z]+)*[a-z0-9_]*", text):
-        return text
+    if len(text) > 80 or not re.fullmatch(r"[a-z]+([A-Z][a-z]+)*[a-z_]*", text):
+        return revealed(text)
     text = re.sub(r"(?<=[a-z])(?=[A-Z])|_+", " ", text).strip().capitalize()
     return re.sub(r"\b(id|url|usd|vat|sku|iban)\b", lambda found: found[0].upper(), text, flags=re.I)
 

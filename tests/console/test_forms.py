@@ -1,13 +1,15 @@
 """Forms made from schemas, drawn by the real template and read back as a browser would send them."""
 
+import re
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 import lxml.html
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, create_model
+from typing_extensions import TypedDict
 
 from stepward.console import pages
 from stepward.console.forms import Form
@@ -30,6 +32,23 @@ class Loose(BaseModel):
     known: int = Field(alias="a.b c")
 
 
+class Cash(BaseModel):
+    cents: int = 100
+
+
+class Foreign(Cash):
+    currency: str = "USD"
+
+
+class Patch(TypedDict):
+    """To the system that gets it, a name that is left out means "keep", and an empty value "clear"."""
+
+    plan: str
+    coupon: NotRequired[str | None]
+    seats: NotRequired[list[str]]
+    limits: NotRequired[dict[str, int]]
+
+
 def schema(hint, default=...):
     return create_model("Shown", x=(hint, default)).model_json_schema()
 
@@ -37,7 +56,7 @@ def schema(hint, default=...):
 def sent(form):
     html = pages._templates.get_template("fields.html").module.field(form.read(), False)
     page = lxml.html.fromstring(f"<form>{html}</form>")
-    values = {each.name: each.value or "" for each in page.xpath("//input | //select")}
+    values = {each.name: re.sub("[\r\n]", "", each.value or "") for each in page.xpath("//input | //select")}
     return values | {each.name: each.text_content().removeprefix("\n") for each in page.xpath("//textarea")}
 
 
@@ -79,6 +98,16 @@ def edit(of, start, *steps):
         (Loose, {"a.b c": 1, "extra": [1]}),
         (Any, {"a": [1, "1", None, True, {"b": 2.5}]}),
         (dict, {}),
+        (Cash | Foreign, {"cents": 5, "currency": "JPY"}),
+        (list[Cash] | list[Foreign], [{"cents": 5, "currency": "JPY"}]),
+        (list[int] | list[str], ["007"]),
+        (tuple[int] | tuple[int, int], [1, 2]),
+        (Decimal | Literal["all"], "all"),
+        (date | str, "soon"),
+        (float | str, " n/a\r\n"),
+        (Patch, {"plan": "team"}),
+        (dict[str, int], {"two\nlines": 1, "": 2, " a": 3}),
+        (Decimal, "12345678901234567890.123456789"),
     ],
 )
 def test_an_untouched_form_gives_back_exactly_what_it_was_given(hint, value):
@@ -99,6 +128,10 @@ def test_an_untouched_form_gives_back_exactly_what_it_was_given(hint, value):
         (Address | None, None, {"street": "s", "country": "DE"}, ["omit f.x"], None),
         (dict[str, int], ..., {}, ["add f.x", {"f.x.1:key": "k", "f.x.1": "2"}], {"k": 2}),
         (int | str, ..., 1, [{"f.x": "1"}, {"f.x.1": "2"}], "2"),
+        (Cash | str, ..., {"cents": 5}, [{"f.x": "1"}, {"f.x": "0"}], {"cents": 5}),
+        (Cash | None, None, {"cents": 5}, ["omit f.x", "include f.x"], {"cents": 5}),
+        (Patch, ..., {"plan": "team"}, [{"f.x.plan": "solo"}], {"plan": "solo"}),
+        (Patch, ..., {"plan": "a", "coupon": "B"}, [{"f.x.coupon": ""}], {"plan": "a", "coupon": None}),
     ],
 )
 def test_edits(hint, default, start, steps, value):
@@ -123,6 +156,14 @@ def test_edits(hint, default, start, steps, value):
 def test_a_bad_value_is_marked_in_plain_words_and_kept(hint, typed, error):
     (fault,) = Form(schema(hint), None, {"f:on": "1", "f.x": typed}).read().faults
     assert error in fault.error and fault.text == typed
+
+
+@pytest.mark.parametrize(
+    ("hint", "default", "start"),
+    [(Literal["EUR", "USD"], "USD", "JPY"), (int | None, None, {"cents": 5}), (int | bool, 1, "5")],
+)
+def test_a_value_that_no_longer_fits_is_not_swapped_for_the_default(hint, default, start):
+    assert edit(schema(hint, default), {"x": start}).faults
 
 
 def test_two_pairs_cannot_share_a_name():

@@ -40,10 +40,21 @@ ORDER = {
     "fee": "4.50",
     "note": "Sorry!",
 }
+ODD = {
+    "cents": 500,
+    "iban": "DE\u202e0012\u200b",
+    "memo": "\n one\r\ntwo\rthree\0\u2028 ",
+    "rate": 0.1 + 0.2,
+    "shares": {"acct_9f": 2**53 - 1, "two\nlines": 0},
+    "rows": [dict.fromkeys(("beneficiary", "reference", "department", "currency", "total"), "W" * 12)],
+    "blank": "",
+    "nothing": None,
+}
 LOOK = call("get_invoice")
 SCRIPTS = {
     "refund": [LOOK, call("refund", cents=500), DONE],
     "order": [call("reship", **ORDER), DONE],
+    "odd": [call("pay_out", **ODD), DONE],
     "stuck": [LOOK, call("escalate", reason="I cannot see the contract."), DONE],
     "draft": [LOOK, answer(text="We owe you an apology.")],
     "lost": [call("wire", cents=900), DONE],
@@ -90,6 +101,20 @@ def flows(ledger):
         ledger.append(shipped | {"delivery": delivery, "address": address, "note": note, "gift": gift})
         return "Sent"
 
+    @write(approval=Approval())
+    def pay_out(
+        cents: int,
+        iban: str,
+        memo: str,
+        rate: float,
+        shares: dict[str, int],
+        rows: list[dict[str, str]],
+        blank: str | None = "usual",
+        nothing: str | None = "usual",
+    ) -> None:
+        """Pay several people."""
+        ledger.append(dict(zip(ODD, (cents, iban, memo, rate, shares, rows, blank, nothing), strict=True)))
+
     @write
     def wire(ctx: Context, cents: int) -> None:
         """Send money by bank transfer."""
@@ -108,6 +133,6 @@ def flows(ledger):
     )
     apologies = Approval(when=lambda ctx, reply: "apology" in reply.text)
     return [
-        shop(get_notes, refund, reship, wire, clerk, ask=True, approval=apologies, version="v2"),
+        shop(get_notes, refund, reship, pay_out, wire, clerk, ask=True, approval=apologies, version="v2"),
         Flow(Contract("hooked", input=Ticket, output=Reply), prompt="Answer.", on_outcome=broken_hook),
     ]

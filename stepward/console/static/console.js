@@ -64,14 +64,15 @@ document.addEventListener("mouseover", ({ target }) => {
 
 // The review screen.
 
-// The next item appears under the same button, so a double click would approve it unread.
-let settling = Boolean(decision && one("[data-arrived]"));
+// The next item, or a changed one, appears under the same button, so a double click would approve it unread.
+let settling = Boolean(decision && one("[data-arrived], [role=alert]"));
+let redrawing = 0; // Until then, a row that was removed is still in the form.
 let edited = false;
 let chosen; // A shortcut that could not take the focus while the buttons were settling.
 
 function lock() {
   // A form that was sent without a connection would be lost.
-  const locked = settling || Boolean(one("[data-locked], #offline:not([hidden])"));
+  const locked = settling || redrawing > 0 || Boolean(one("[data-locked], #offline:not([hidden])"));
   for (const button of all("#decision [name=action]")) button.disabled = locked;
 }
 
@@ -82,7 +83,18 @@ function enter(root) {
 
 // One at a time, or a second Remove would bring the first row back.
 let changing = Promise.resolve();
-const change = (order) => { changing = changing.then(() => redraw(order)); };
+
+function change(order) {
+  begin();
+  redrawing += 1;
+  lock();
+  changing = changing.then(() => redraw(order));
+}
+
+function begin() {
+  if (!edited && one("#claim")) post(one("#claim")).then(refresh, refresh);
+  edited = true;
+}
 
 async function redraw(order) {
   try {
@@ -94,6 +106,8 @@ async function redraw(order) {
   } catch {
     one("#offline").hidden = false;
   }
+  redrawing -= 1;
+  lock();
 }
 
 if (decision) {
@@ -104,11 +118,7 @@ if (decision) {
     chosen?.();
   }, 700);
   if (one("[role=alert]")) enter(one("[aria-invalid]") ?? one(`[data-panel=${decision.elements.tab?.value}] textarea`));
-  decision.addEventListener("input", ({ target }) => {
-    if (target.name === "tab" || edited) return;
-    edited = true;
-    if (one("#claim")) post(one("#claim")).then(refresh, refresh);
-  });
+  decision.addEventListener("input", ({ target }) => target.name === "tab" || begin());
   decision.addEventListener("change", ({ target }) => {
     if (target.matches("[data-variant]")) change(`show ${target.name}`);
   });
