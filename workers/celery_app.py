@@ -22,7 +22,7 @@ from stepward.settings import Settings
 from stepward.workers.bursts import Bursts
 from stepward.workers.pool import Pool
 
-# How long Celery gets to close its connections once no lease is held. It can hang on a frozen Redis.
+# Once no lease is held, how long Celery and then the lifespans get to close. Celery hangs on a frozen Redis.
 _EXIT_PATIENCE = 3
 
 
@@ -114,6 +114,9 @@ def _attach(app: Celery, worker: Any, settings: Settings) -> None:
     def leave() -> None:
         service.drain()
         threading.Event().wait(_EXIT_PATIENCE)
+        closing = threading.Thread(target=service.close, name="stepward-close", daemon=True)
+        closing.start()
+        closing.join(_EXIT_PATIENCE)
         os._exit(0)
 
     def on_signal(**_: Any) -> None:
@@ -129,6 +132,7 @@ def _attach(app: Celery, worker: Any, settings: Settings) -> None:
 
     signals.worker_ready.connect(on_ready, weak=False)
     signals.worker_shutting_down.connect(on_signal, weak=False)
+    signals.worker_shutdown.connect(lambda **_: service.close(), weak=False)
     atexit.register(service.stop_broker)
     atexit.register(service.close)
     gc.collect()

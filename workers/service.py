@@ -34,7 +34,7 @@ class Service:
         self._slots = slots
         self._outgoing: queue.SimpleQueue[list[Wakeup] | None] = queue.SimpleQueue()
         self._stopping = threading.Lock()
-        self._stopped = False
+        self._stopped = self._closed = False
         _raise_file_limit()
         self._broker = Broker(settings)
         self._database = Database(settings.database)
@@ -109,8 +109,12 @@ class Service:
                 registry.leave(tx, self._id)
 
     def close(self) -> None:
+        """Call it before the interpreter starts to exit: from then on no executor takes a job."""
         self.drain()
-        self.engine.close()
+        with self._stopping:
+            if not self._closed:
+                self._closed = True
+                self.engine.close()
 
     def stop_broker(self) -> None:
         if self._host:

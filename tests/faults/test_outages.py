@@ -51,7 +51,8 @@ def test_a_worker_rides_out_each_outage_and_repeats_nothing(open_site):
 
 
 def test_sigterm_finishes_what_it_can_and_gives_back_the_rest_with_redis_frozen(open_site):
-    site = open_site(lease_seconds=600, shutdown_grace=6)  # Nothing here may wait for a lease.
+    site = open_site(lease_seconds=600, shutdown_grace=4)  # Nothing here may wait for a lease.
+    site.fleet.env |= {"STEPWARD_APP": "tests.faults.closing", "GEMINI_API_KEY": "1"}
     (worker,) = site.start_workers(1)
     site.submit("finishes", hold="after", mode="plain")
     site.submit("hangs", hold="read")
@@ -61,13 +62,22 @@ def test_sigterm_finishes_what_it_can_and_gives_back_the_rest_with_redis_frozen(
     site.world.release("finishes")
     assert worker.wait(60) == 0
     site.redis.thaw()
-    site.start_workers(1)
+    (second,) = site.start_workers(1)
     assert site.finish(60) == {}
+    second.terminate()
+    assert second.wait(60) == 0
     assert site.audit() == []
     assert [len(site.world.marks()[name, "read"]) for name in ("finishes", "hangs")] == [1, 2]
 
+    # With Redis frozen or not, a worker closes its lifespans and reports what it spent last.
+    assert "Traceback" not in site.fleet.log()
+    assert len(list(site.world.folder.glob("closed.*"))) == 2
+    with site.fleet.database.read() as tx:
+        spent = tx.value("SELECT sum(usd) FROM stepward_spend")
+        assert spent == pytest.approx(tx.value("SELECT sum(usd) FROM stepward_runs"))
 
-def test_the_file_broker_serves_a_machine_without_redis(open_site):
+
+def test_the_file_broker_serves_a_machine_without_redis_and_the_audit_is_not_blind(open_site):
     site = open_site(embedded=True, env={"PATH": ""})
     site.start_workers(2)
     assert (site.world.folder / "home/stepward-broker/kind").read_text() == "files"
@@ -75,3 +85,10 @@ def test_the_file_broker_serves_a_machine_without_redis(open_site):
         site.submit(f"t{number}")
     assert site.finish(90) == {}
     assert site.audit() == []
+
+    site.world.pay("t0")
+    site.world.mark("t0", "model1")
+    assert site.audit() == [
+        "t0 was paid 2 times, and says {'refunded': True}",
+        "t0: model1 was repeated after its checkpoint",
+    ]
