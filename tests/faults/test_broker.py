@@ -30,7 +30,8 @@ def test_waiting_holds_no_connection_worker_or_message(open_site):
 
     # A message that is not ours, and a full Redis.
     with redis.Redis.from_url(site.redis.url) as server:
-        server.lpush(f"{fleet.settings.broker_prefix}live.storm", "{not json")
+        for garbage in ("{not json", "[]", "7", "null", "{}", '{"properties": 1}', b"\xff"):
+            server.lpush(f"{fleet.settings.broker_prefix}live.storm", garbage)
         server.config_set("maxmemory", 1)
         accepted = site.submit("full")
         server.config_set("maxmemory", 0)

@@ -57,9 +57,17 @@ def test_only_the_hung_run_times_out(never, how):
     async def lifespan():
         yield asyncio.get_running_loop()
 
-    tool = read(timeout=2)(sync if how == "sync" else coroutine)
-    flow = Flow(SHOP, prompt="Help.", tools=[tool], lifespan=lifespan)
-    with Harness(flow, conversation(call(tool.__name__), DONE)) as harness:
+    def tool(name, timeout):
+        body = sync if how == "sync" else coroutine
+        body.__name__ = name
+        return read(timeout=timeout)(body)
+
+    # Behind a blocked loop, the others' time runs out too, and that must not count against them.
+    tools = (
+        [tool("hang", 1.5), tool("fine", 1.5)] if how == "blocks" else [tool("hang", 0.3), tool("fine", 30)]
+    )
+    script = conversation(lambda request: call(request.input["message"]), DONE)
+    with Harness(Flow(SHOP, prompt="Help.", tools=tools, lifespan=lifespan), script) as harness:
         hung, *others = settle(harness, tickets(harness, "hang", *["fine"] * 5))
         assert errors(hung) == ["timeout"]
         assert [(errors(each), each.calls[0].output) for each in others] == [([], "found")] * 5
@@ -68,7 +76,7 @@ def test_only_the_hung_run_times_out(never, how):
 def test_a_write_that_was_queued_behind_a_blocked_loop_runs_once_and_is_not_in_doubt(never):
     blocking, paid = threading.Event(), []
 
-    @read(timeout=3)
+    @read(timeout=2)
     async def block() -> None:
         """Block."""
         if not blocking.is_set():
@@ -91,7 +99,7 @@ def test_a_write_that_was_queued_behind_a_blocked_loop_runs_once_and_is_not_in_d
 def test_a_loop_that_was_replaced_is_closed_with_its_lifespans_once_it_turns_again(never):
     opened, closed = [], []
 
-    @read(timeout=1)
+    @read(timeout=0.3)
     async def block() -> None:
         """Block."""
         never.wait()

@@ -116,9 +116,10 @@ def test_one_bad_row_does_not_fail_its_neighbours(database):
     assert steps(database, "a") == steps(database, "c") == [STEP]
 
 
-def test_a_slow_query_is_not_taken_for_a_frozen_server(postgres):
+def test_a_slow_query_is_not_taken_for_a_frozen_server(postgres, monkeypatch):
+    monkeypatch.setattr("stepward.models.store.postgres._PATIENCE", 0.1)
     database = Database(postgres.create_database())
     migrate(database)
     with database.read() as tx:
-        assert tx.value("SELECT 7 FROM pg_sleep(2.3)") == 7
+        assert tx.value("SELECT 7 FROM pg_sleep(0.5)") == 7
     database.close()
