@@ -19,7 +19,7 @@ from stepward.models.release import DECIMAL
 def _validator(schema: str) -> Any:
     from jsonschema import Draft202012Validator, validators
 
-    kind = validators.extend(Draft202012Validator, {DECIMAL: _check_decimal})  # type: ignore[no-untyped-call]
+    kind = validators.extend(Draft202012Validator, {DECIMAL: _check_decimal})
     return kind(loads(schema), format_checker=Draft202012Validator.FORMAT_CHECKER)
 
 

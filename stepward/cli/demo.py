@@ -162,7 +162,7 @@ def _print_outcomes(runs: Sequence["Run[Any]"]) -> None:
     for number, (run, (*_, message)) in enumerate(zip(runs, TICKETS, strict=True), 1):
         outcome = run.outcome()
         colour = _COLOURS.get(outcome.status, "red")
-        if outcome.status == "completed":
+        if outcome.status == "completed" and outcome.output:
             said = f"\n→ {outcome.output['customer_message']}"
         elif outcome.status.settled:
             said = f" ({outcome.reason})"

@@ -26,7 +26,7 @@ def wrap(text: str, width: int) -> list[str]:
         if cell_len(given) <= width:
             lines.append(given)
             continue
-        line, used = [], -1
+        line, used = list[str](), -1
         for word in given.split(" "):
             size = cell_len(word)
             for piece in chop_cells(word, width) if size > width else [word]:
