@@ -1,5 +1,7 @@
 """Finding runs, and following one."""
 
+import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
@@ -7,6 +9,7 @@ from fastapi import Query, Request, Response
 from pydantic import BaseModel
 
 from stepward.console.pages import ROWS, new_router, redirect, render, url
+from stepward.errors import NotFound
 from stepward.models.encoding import dumps
 from stepward.models.steps import Called, Replied
 from stepward.producers.api.access import Producer, Reader
@@ -36,11 +39,12 @@ class Filters(BaseModel):
 @router.get("/runs")
 def runs(request: Request, caller: Reader, filters: Annotated[Filters, Query()]) -> Response:
     given = {name: text.strip() for name, text in filters if text.strip()}
+    with suppress(NotFound):  # A search would read every run's input first.
+        if re.fullmatch(r"run_[\w-]+", given.get("text", "")):
+            return redirect(f"/runs/{caller.client.run(given['text']).outcome().id}")
     since = datetime.now(UTC) - timedelta(_DAYS[filters.period]) if filters.period else None
     query: dict[str, Any] = {name: text for name, text in given.items() if name != "period"}
     found = page(caller.client.runs.list(**query, since=since, limit=ROWS + 1), ROWS)
-    if len(found.items) == 1 and found.items[0].id == given.get("text"):
-        return redirect(f"/runs/{found.items[0].id}")
     browsing = Browsing(caller.client.backend)
     given.pop("before", None)
     return render(

@@ -74,7 +74,7 @@ _FAILURES = {
     "duplicate_write": "Not done twice",
 }
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
-# These shape emoji and many scripts, so they are at home after anything but ASCII.
+# These shape emoji and many scripts, so one is at home after anything but ASCII.
 _SHAPING = "\u061c\u200c\u200d\u200e\u200f\ufe0e\ufe0f"
 # Drawn as nothing, although Unicode files them as letters, marks or symbols.
 _BLANK = re.compile(
@@ -87,11 +87,8 @@ def revealed(text: str) -> str:
 
     def spell(found: re.Match[str]) -> str:
         char, before = found[0], text[found.start() - 1 : found.start()]
-        if (
-            char in _SHAPING
-            and not before.isascii()
-            and (before not in _SHAPING or char == "\u200d" != before)
-        ):
+        at_home = before not in _SHAPING or before + char == "\ufe0f\u200d"
+        if char in _SHAPING and at_home and not before.isascii():
             return char
         unseen = unicodedata.category(char) in ("Cc", "Cf", "Zl", "Zp") or _BLANK.match(char)
         return f"[U+{ord(char):04X}]" if unseen else char

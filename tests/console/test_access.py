@@ -127,6 +127,20 @@ def test_a_tenant_sees_and_changes_nothing_of_another(client, tenant, ids, sign_
     assert untouched(client, ids)
 
 
+def test_the_numbers_count_a_run_once_however_many_reviews_it_had(site, client, hand_over):
+    run, item = hand_over("plea")
+    client.reviews.send_back(item.id, by="ben", guidance="Again.")
+    hand_over("child")
+    for still_open in (2, 0):
+        total = client.stats.report(since="7d", every="day").total
+        assert (total.runs, total.escalated, total.escalation_reasons) == (3, 1, {"model_escalated": 2})
+        assert (total.reviews.open, total.reviews.decided) == (still_open, 3 - still_open)
+        for each in client.reviews.list():
+            client.reviews.resolve(each.id, by="ben", output={"text": "Done."})
+        site.work()
+    assert run.outcome().status == "completed"
+
+
 def test_odd_addresses_and_forms_get_a_page_and_never_a_fault(ids, sign_in):
     http = sign_in("admin", None)
     names = "queue after done text status flow period before against format release skip to cap change"

@@ -61,6 +61,18 @@ def test_approving_does_not_quietly_drop_an_edit(client, sign_in, hand_over):
     assert http.post(path, data=form | {"f.cents": "500"}).status_code == 303
 
 
+def test_the_reason_for_a_refusal_stays_in_sight(visit, hand_over):
+    _, item = hand_over("order")
+    page = visit(f"/reviews/{item.id}", viewport={"width": 360, "height": 700})
+    choose(page, "Edit")
+    page.get_by_label("Fee").fill("1.00")
+    choose(page, "Approve")
+    button(page, "Approve and do it").click()
+    expect(page.get_by_role("alert")).to_contain_text("You have changed a field")
+    expect(button(page, "Approve with my changes")).to_be_enabled()
+    expect(page.get_by_role("alert")).to_be_in_viewport()
+
+
 def test_nothing_can_be_approved_while_a_row_is_being_removed(visit, hand_over):
     _, item = hand_over("order")
     page, held = visit(f"/reviews/{item.id}"), []

@@ -117,7 +117,9 @@ if (decision) {
     lock();
     chosen?.();
   }, 700);
-  if (one("[role=alert]")) enter(one("[aria-invalid]") ?? one(`[data-panel=${decision.elements.tab?.value}] textarea`));
+  // Only to a field that is at fault: going to any other would scroll the reason out of sight.
+  const note = decision.elements[{ send_back: "guidance", reject: "reason" }[decision.elements.tab?.value]];
+  if (one("[role=alert]")) enter(one("[aria-invalid]") ?? (note?.value.trim() === "" ? note : null));
   decision.addEventListener("input", ({ target }) => target.name === "tab" || begin());
   decision.addEventListener("change", ({ target }) => {
     if (target.matches("[data-variant]")) change(`show ${target.name}`);
