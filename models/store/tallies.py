@@ -28,7 +28,6 @@ Counts = defaultdict[str, float]
 Key = tuple[str, str, int, str, str]  # Tenant, mode, hour, flow, release.
 
 _ESCALATION = "kind IN ('escalation', 'unknown_write', 'repeat_write')"
-_OF_RUN = "v.root_id = coalesce(s.root_id, s.id)"
 
 
 def _bin(seconds: str) -> str:
@@ -36,24 +35,28 @@ def _bin(seconds: str) -> str:
     return f"CASE WHEN {seconds} > 0.001 THEN CAST({rounded} AS integer) WHEN {seconds} <= 0.001 THEN 0 END"
 
 
-_RUNS = f"""
-    SELECT tenant, mode, hour, flow, release, status, reason, route, applied, tools, escalated,
-        CASE WHEN status <> 'cancelled' THEN {_bin("seconds")} END,
-        count(*), sum(model_calls), sum(tool_calls), sum(tokens), sum(usd),
+_SETTLED = "s.status NOT IN ('queued', 'running')"
+_OWN = "v.run_id = s.id"
+# Finding the rows is most of the cost, so one pass counts both a run and its reviews. A run has a row for
+# each review in its family, or one if there is none, and only the first of them counts the run itself.
+_COUNT = f"""
+    SELECT tenant, mode, hour, flow, release,
+        leads, status, reason, route, applied, tools, escalated, {_bin("seconds")},
+        reviewed, escalation, action, edited, {_bin("waited")},
+        count(*), sum(model_calls), sum(tool_calls), sum(tokens), sum(usd), sum(asked_at), min(asked_at),
         min(id), max(id), min(created_at), max(created_at)
     FROM (
         SELECT {{key}}, s.status, s.reason, s.route, s.applied, s.tools, s.model_calls, s.tool_calls,
-            s.tokens, s.usd, s.id, s.created_at, s.ended_at - s.created_at AS seconds,
-            CASE WHEN s.status NOT IN ('queued', 'running') THEN (
-                SELECT max(CASE WHEN v.run_id = s.id AND {_ESCALATION} THEN 1 ELSE 0 END)
-                FROM stepward_reviews v WHERE {_OF_RUN}) END AS escalated
-        FROM {{runs}}
-    ) AS each_run GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12"""
-_REVIEWS = f"""
-    SELECT {{key}}, CASE WHEN {_ESCALATION} AND s.status NOT IN ('queued', 'running') THEN v.reason END,
-        v.action, v.edited, {_bin("(v.decided_at - v.created_at)")},
-        count(*), sum(v.created_at), min(v.created_at)
-    FROM {{runs}} AND {_OF_RUN} AND v.run_id = s.id AND {FOR_REVIEWERS} GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9"""
+            s.tokens, s.usd, s.id, s.created_at, row_number() OVER run = 1 AS leads,
+            CASE WHEN s.status <> 'cancelled' THEN s.ended_at - s.created_at END AS seconds,
+            max(CASE WHEN {_OWN} AND {_ESCALATION} THEN 1 WHEN v.id IS NOT NULL THEN 0 END) OVER run
+                AS escalated,
+            {_OWN} AND {FOR_REVIEWERS} AS reviewed, v.action, v.edited, v.created_at AS asked_at,
+            CASE WHEN {_ESCALATION} AND {_SETTLED} THEN v.reason END AS escalation,
+            v.decided_at - v.created_at AS waited
+        FROM {{source}} LEFT JOIN stepward_reviews v ON v.root_id = coalesce(s.root_id, s.id)
+        WHERE {{condition}} WINDOW run AS (PARTITION BY s.id)
+    ) AS pairs GROUP BY {", ".join(map(str, range(1, 19)))}"""
 _FILTERS = {name: f"s.{name} = :{name}" for name in ("tenant", "mode", "flow", "release")} | {
     "since": "s.created_at >= :since",
     "until": "s.created_at < :until",
@@ -63,10 +66,13 @@ _FILTERS = {name: f"s.{name} = :{name}" for name in ("tenant", "mode", "flow", "
 _BY_INDEX = (
     *(f"{name} = off" for name in ("jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin")),
     "join_collapse_limit = 1",
+    "work_mem = '32MB'",
     "max_parallel_workers_per_gather = 0",
 )
 _BOUNDS = ("first_id", "last_id", "first_at", "last_at")
 _NOT_TALLIED = "(SELECT run_id FROM stepward_work UNION ALL SELECT run_id FROM stepward_untallied)"
+# CROSS JOIN holds SQLite to its order. PostgreSQL would start from the history for a period that looks short.
+_ITS_RUN = "LATERAL (SELECT * FROM stepward_runs WHERE id = w.run_id OFFSET 0)"
 
 
 @dataclass(slots=True)
@@ -112,12 +118,18 @@ def _count(tx: Transaction, source: str, condition: str, hour: str, /, **values:
     key = f"s.tenant, s.mode, {hour} AS hour, s.flow, coalesce(s.release, '') AS release"
     found: dict[Key, Tally] = {}
     tools: defaultdict[tuple[Key, str], int] = defaultdict(int)
-    for row in tx.tuples(_RUNS.format(key=key, runs=f"{source} WHERE {condition}"), **values):
-        status, reason, route, applied, used, escalated, took, n, *spent = row[5:-4]
+    for row in tx.tuples(_COUNT.format(key=key, source=source, condition=condition), **values):
+        leads, status, reason, route, applied, used, escalated, took, reviewed = row[5:14]
+        n, *spent, opened_sum, opened_first = row[18:-4]
         if (tally := found.get(row[:5])) is None:
             tally = found[row[:5]] = Tally(defaultdict(int), *row[-4:])
         tally.widen(*row[-4:])
         counts = tally.counts
+        if reviewed:
+            escalation, action, edited, wait = row[14:18]
+            _count_reviews(counts, escalation, action, edited, wait, n, opened_sum, opened_first)
+        if not leads:
+            continue
         counts[f"status:{status}"] += n
         if route:
             counts[f"route:{route}"] += n
@@ -145,9 +157,6 @@ def _count(tx: Transaction, source: str, condition: str, hour: str, /, **values:
     for (of, used), n in tools.items():
         for name, (successes, failures) in loads(used).items():
             add(found[of].counts, {f"ok:{name}": successes * n, f"bad:{name}": failures * n})
-    runs = f"{source} CROSS JOIN stepward_reviews v WHERE {condition}"
-    for row in tx.tuples(_REVIEWS.format(key=key, runs=runs), **values):
-        _count_reviews(found[row[:5]].counts, *row[5:])
     return found
 
 
@@ -269,8 +278,7 @@ def read(
             sql = f"SELECT hour, flow, release, counts {tallies}"
             rows = tx.tuples(sql, hours=size, first=start, last=stop, **stored)
             found += [(at, flow, release, loads(counts)) for at, flow, release, counts in rows]
-        # CROSS JOIN holds SQLite to this order.
-        source = f"{_NOT_TALLIED} w CROSS JOIN stepward_runs s"
+        source = f"{_NOT_TALLIED} w CROSS JOIN {_ITS_RUN if tx.postgres else 'stepward_runs'} s"
         counted = [_count(tx, source, f"s.id = w.run_id AND {only}", hour, **values)]
         for edge in {int(at // HOUR) for at in (since, until) if at and at % HOUR}:
             sql = f"SELECT flow, release, counts, {', '.join(_BOUNDS)} {tallies}"
