@@ -99,7 +99,7 @@ def to_boolean(value: Any) -> bool:
     return answer
 
 
-def to_decimal(value: Any, *, decimal_point: bool) -> Decimal:
+def to_decimal(value: Any, *, decimal_point: bool, example: str = "1234.50") -> Decimal:
     """Read a number. `decimal_point` says that the file's format makes 1.234 a fraction."""
     if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
         return Decimal(to_text(value) if abs(value) < _EXACT_BELOW else str(value))
@@ -115,7 +115,7 @@ def to_decimal(value: Any, *, decimal_point: bool) -> Decimal:
         if len(text) <= _LONGEST_NUMBER and shape.fullmatch(text)
     ]
     if not readings:
-        raise BadValue("is not a plain number; write it like 1234.50", quoted(text))
+        raise BadValue(f"is not a plain number; write it like {example}", quoted(text))
     if len(set(readings)) > 1 and not (decimal_point and "." in text):
         small, large = sorted(readings, key=abs)
         raise BadValue(f"could be {large} or {small}; write {large} or {small}0", quoted(text))
@@ -131,7 +131,7 @@ def to_amount(value: Any, *, decimal_point: bool) -> str:
 
 def to_integer(value: Any) -> int:
     # In a column of whole numbers, "1.000" is as likely a thousand whatever the format.
-    number = to_decimal(value, decimal_point=False)
+    number = to_decimal(value, decimal_point=False, example="1234")
     if number != number.to_integral_value():
         raise BadValue("is not a whole number", quoted(value))
     return int(number)
