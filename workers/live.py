@@ -64,6 +64,8 @@ class LivePerformer(Performer):
         ancestors = run.state.job.ancestors
         with self._database.read() as tx:
             stored = runs.conversations(tx, ancestors)
+        if len(stored) < len(ancestors):  # They have been erased, and this run with them.
+            raise LeaseLost
         states = [State.of(stored[id]) for id in ancestors]
         if any(state.job.flow not in self._flows for state in states):
             return None

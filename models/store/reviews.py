@@ -87,8 +87,9 @@ def claim(tx: Transaction, review_id: str, by: str, seconds: float) -> bool:
 
 
 def decide(tx: Transaction, review: Review, decided: Decided, key: str | None = None) -> list[Wakeup] | None:
-    """Close the item and tell its run. None means that it is decided, claimed, expired or cancelled."""
-    job = runs.jobs(tx, [review.run_id])[review.run_id]
+    """Close the item and tell its run. None means that it is decided, claimed, expired or gone."""
+    if not (job := runs.jobs(tx, [review.run_id]).get(review.run_id)):
+        return None
     inbox.lock(tx, [job.id, *job.ancestors])
     allowed = "true" if decided.action == "expire" else f"{_FREE} AND {_CURRENT}"
     if not tx.run(
