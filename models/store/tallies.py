@@ -37,8 +37,11 @@ def _bin(seconds: str) -> str:
 
 _SETTLED = "s.status NOT IN ('queued', 'running')"
 _OWN = "v.run_id = s.id"
+_OUTRANKED = f"""SELECT 1 FROM stepward_reviews o WHERE o.root_id = v.root_id AND o.id <> v.id
+    AND (o.run_id = s.id AND o.{_ESCALATION}, o.id) > ({_OWN} AND v.{_ESCALATION}, v.id)"""
 # Finding the rows is most of the cost, so one pass counts both a run and its reviews. A run has a row for
-# each review in its family, or one if there is none, and only the first of them counts the run itself.
+# each review in its family, or one if there is none. Only the leading row counts the run itself, and that
+# is one of its own escalations if it has any.
 _COUNT = f"""
     SELECT tenant, mode, hour, flow, release,
         leads, status, reason, route, applied, tools, escalated, {_bin("seconds")},
@@ -47,15 +50,14 @@ _COUNT = f"""
         min(id), max(id), min(created_at), max(created_at)
     FROM (
         SELECT {{key}}, s.status, s.reason, s.route, s.applied, s.tools, s.model_calls, s.tool_calls,
-            s.tokens, s.usd, s.id, s.created_at, row_number() OVER run = 1 AS leads,
+            s.tokens, s.usd, s.id, s.created_at, v.id IS NULL OR NOT EXISTS ({_OUTRANKED}) AS leads,
             CASE WHEN s.status <> 'cancelled' THEN s.ended_at - s.created_at END AS seconds,
-            max(CASE WHEN {_OWN} AND {_ESCALATION} THEN 1 WHEN v.id IS NOT NULL THEN 0 END) OVER run
-                AS escalated,
+            {_OWN} AND {_ESCALATION} AS escalated,
             {_OWN} AND {FOR_REVIEWERS} AS reviewed, v.action, v.edited, v.created_at AS asked_at,
             CASE WHEN {_ESCALATION} AND {_SETTLED} THEN v.reason END AS escalation,
             v.decided_at - v.created_at AS waited
         FROM {{source}} LEFT JOIN stepward_reviews v ON v.root_id = coalesce(s.root_id, s.id)
-        WHERE {{condition}} WINDOW run AS (PARTITION BY s.id)
+        WHERE {{condition}}
     ) AS pairs GROUP BY {", ".join(map(str, range(1, 19)))}"""
 _FILTERS = {name: f"s.{name} = :{name}" for name in ("tenant", "mode", "flow", "release")} | {
     "since": "s.created_at >= :since",
