@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, TypeVar
 
@@ -70,16 +71,20 @@ class Engine:
         self.releases = Releases(flows, settings.router_model, prices, database)
         self.loop = uvloop.new_event_loop()
         threading.Thread(target=self.loop.run_forever, name="stepward-engine", daemon=True).start()
-        self._gemini = self.call(_connect(gemini or {}))
-        self.gateway = Gateway(settings, self._gemini, prices, database)
-        self.user = UserCode()
-        self.deps = self._open_lifespans(deps or {})
+        with ExitStack() as opened:  # A lifespan that raises leaves nothing open.
+            opened.callback(self.loop.call_soon_threadsafe, self.loop.stop)
+            self._gemini = self.call(_connect(gemini or {}))
+            opened.callback(lambda: self.call(self._gemini.close()))
+            self.gateway = Gateway(settings, self._gemini, prices, database)
+            self.user = opened.enter_context(closing(UserCode()))
+            self.deps = self._open_lifespans(deps or {})
+            self.releases.publish()
+            self._opened = opened.pop_all()
         self.performers = {
             "live": LivePerformer(self.user, database, flows),
             "rehearsal": Performer(self.user),
             "eval": Performer(self.user),
         }
-        self.releases.publish()
         self.committer = Committer(database, settings.lease_seconds, self.loop, publish)
 
     def _open_lifespans(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -180,9 +185,7 @@ class Engine:
         self.committer.close()
         for close in self.on_close:
             close()
-        self.call(self._gemini.close())
-        self.user.close()
-        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._opened.close()
 
 
 async def _connect(options: Mapping[str, Any]) -> sdk.Gemini:

@@ -119,3 +119,10 @@ def test_a_loop_that_was_replaced_is_closed_with_its_lifespans_once_it_turns_aga
         until(lambda: not thread.is_alive())
         assert (loop in closed, loop.is_closed()) == (True, True)
     until(lambda: len(closed) == len(opened))
+
+
+def test_a_lifespan_that_raises_leaves_nothing_open():
+    before = set(threading.enumerate())
+    with pytest.raises(ZeroDivisionError):
+        Harness(Flow(SHOP, prompt="Help.", lifespan=lambda: 1 / 0))
+    until(lambda: not [each for each in set(threading.enumerate()) - before if "stepward" in each.name])
