@@ -28,7 +28,9 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.compare --scenario instant slow idle storage $(ARGS)
+	$(BIN)/python -m benchmarks.compare --scenario instant $(ARGS)
+	$(BIN)/python -m benchmarks.compare --scenario slow --systems stepward dbos langgraph $(ARGS)
+	$(BIN)/python -m benchmarks.compare --scenario idle storage --systems stepward dbos $(ARGS)
 
 migration: $(VENV)/.dev
 	$(BIN)/python scripts/write_migration.py

@@ -3,12 +3,12 @@
 import gc
 import http.client
 import random
-import resource
 import signal
 import statistics
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from typing import Any
 
 from benchmarks import flow, meters, systems
 from benchmarks.systems.base import ROOT, Setup, System
+from stepward.process import raise_file_limit
 from tests.support.servers import Postgres, Redis
 
 Figures = dict[str, float]
@@ -147,8 +148,7 @@ def running(
     prepare: Callable[[str], None] = lambda url: None,
 ) -> Iterator[Trial]:
     """A started system on servers of its own. `prepare` is given the empty database's URL first."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    raise_file_limit()
     with ExitStack() as stack:
         database = stack.enter_context(Postgres(fsync=True))
         broker = stack.enter_context(Redis()) if kind.needs_broker else None
@@ -164,8 +164,13 @@ def running(
         prepare(setup.database_url)
         system = kind(setup)
         stack.callback(system.stop)
-        system.start()
-        yield Trial(system, {"database": database.pid} | ({"broker": broker.pid} if broker else {}))
+        try:
+            system.start()
+            yield Trial(system, {"database": database.pid} | ({"broker": broker.pid} if broker else {}))
+        except BaseException:
+            system.log.seek(0)
+            sys.stderr.writelines(deque(system.log, 40))
+            raise
 
 
 def run(name: str, plan: Plan) -> Figures:

@@ -2,7 +2,6 @@
 
 import os
 import queue
-import resource
 import socket
 import threading
 import time
@@ -18,6 +17,7 @@ from stepward.models.store import registry
 from stepward.models.store.checkpoints import Checkpoint
 from stepward.models.store.database import Database
 from stepward.models.wakeups import Wakeup
+from stepward.process import raise_file_limit
 from stepward.settings import Settings
 from stepward.workers import telemetry, webhooks
 from stepward.workers.active import ActiveRun
@@ -35,7 +35,7 @@ class Service:
         self._outgoing: queue.SimpleQueue[list[Wakeup] | None] = queue.SimpleQueue()
         self._stopping = threading.Lock()
         self._stopped = self._closed = False
-        _raise_file_limit()
+        raise_file_limit()
         self._broker = Broker(settings)
         self._database = Database(settings.database)
         migrate(self._database)
@@ -119,10 +119,3 @@ class Service:
     def stop_broker(self) -> None:
         if self._host:
             self._host.stop()
-
-
-def _raise_file_limit() -> None:
-    """Each model call in flight is a socket."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 10240), hard))

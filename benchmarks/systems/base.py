@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -60,6 +61,7 @@ class System(ABC):
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self.processes: list[subprocess.Popen[str]] = []
+        self.log = tempfile.TemporaryFile("a+")  # noqa: SIM115
 
     @abstractmethod
     def start(self) -> None:
@@ -89,13 +91,13 @@ class System(ABC):
         return [process.pid for process in self.processes]
 
     def spawn(self, *arguments: str, env: Json | None = None, **options: Any) -> subprocess.Popen[str]:
-        """Start `python *arguments` as a worker. Its output goes to standard error, clear of the report."""
+        """Start `python *arguments` as a worker. Its output goes to `log`, clear of the report."""
         process = subprocess.Popen(
             [sys.executable, *arguments],
             cwd=ROOT,
             env=self.setup.environment | (env or {}),
             text=True,
-            **{"stdin": subprocess.PIPE, "stdout": sys.stderr, **options},
+            **{"stdin": subprocess.PIPE, "stdout": self.log, "stderr": self.log, **options},
         )
         self.processes.append(process)
         return process

@@ -1,14 +1,13 @@
 """Running an app under uvicorn."""
 
 import logging
-import resource
 import socket
-from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI
 
 from stepward.errors import ConfigurationError
+from stepward.process import raise_file_limit
 from stepward.producers.client import Client
 
 GRACE = 5
@@ -48,10 +47,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def serve(app: FastAPI, client: Client, host: str, port: int) -> None:
     """Until SIGTERM or Ctrl-C."""
-    # Each waiting client is a socket, and the usual limit is 1,024.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536) if hard > 0 else 10240), hard))
+    raise_file_limit()
     with listen(host, port) as listener:
         log.info("Serving on http://%s:%s", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
         Server(app, client).run([listener])
