@@ -19,6 +19,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from benchmarks import flow
@@ -102,17 +103,20 @@ def throughput(options: argparse.Namespace, folder: Path) -> None:
     """The small benchmark, then the whole command: reading, loading, running and writing the results."""
     with running(Stepward, options.workers, 100) as trial:
         trial.throughput(300)
-        small = trial.throughput(options.flows)
+        rounds = [trial.throughput(options.flows) for _ in range(3)]
         rows, out = options.rows, folder / "out.jsonl"
         env, before = trial.system.setup.environment | trial.system.env, trial.cpu()
         _, took = command(env, "run", "tickets", write_tickets(folder / "in.csv", rows), "--out", out)
         spent = {name: cpu - before[name] for name, cpu in trial.cpu().items()} | {"producer": took["cpu"]}
+        rounds += [trial.throughput(options.flows) for _ in range(3)]  # On both sides, as machines drift.
+    small = {name: median(each[name] for each in rounds) for name in rounds[0]}
     cpu_ms = 1000 * sum(spent.values()) / rows
     with out.open() as results:
         for number, line in zip(range(rows), results, strict=True):
             assert flow.expected(flow.ticket(number)).items() <= json.loads(line).items()
     rate = rows / took["seconds"]
     print(f"small, {options.flows:,} flows: {small['flows_per_s']:.0f}/s, {small['cpu_ms']:.1f} CPU-ms each")
+    print("  rounds:", *(f"{each['flows_per_s']:.0f}" for each in rounds))
     print(f"batch, {rows:,} rows: {rate:.0f}/s, {cpu_ms:.1f} CPU-ms each, command {took['mb']:.0f} MB")
     for name, cpu in spent.items():
         print(f"  {name}: {small[f'{name}_cpu_ms']:.2f} and {1000 * cpu / rows:.2f} CPU-ms")

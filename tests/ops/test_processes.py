@@ -101,7 +101,8 @@ def test_dev_serves_everything_follows_edits_and_leaves_nothing(tmp_path):
 
         def a_task():
             assert fleet.client.submit(SHOP, TICKET).wait(90).status == "completed"
-            return flower_tasks(flower)
+            # Flower has no name for a step that was under way when it turned the events on.
+            return [task for task in flower_tasks(flower) if task["name"]]
 
         [task, *_] = until(a_task, 90, fleet.log)
         status, page = get(f"{flower}/task/{task['uuid']}")
