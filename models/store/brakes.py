@@ -37,11 +37,11 @@ def hold(tx: Transaction, batch_id: str) -> None:
     """
     if streams := [str(stream) for stream in in_play(tx) if stream.batch_id == batch_id]:
         tx.run(
-            """UPDATE stepward_work SET admitted = false WHERE run_id IN (
+            """UPDATE stepward_work SET admitted = false WHERE run_id = ANY(ARRAY(
                 SELECT run_id FROM stepward_work w
                 WHERE admitted AND stream = ANY(:streams) AND holding IS NULL
                 AND NOT EXISTS (SELECT 1 FROM stepward_inbox i WHERE i.run_id = w.run_id)
-                ORDER BY run_id FOR UPDATE)""",
+                ORDER BY run_id FOR UPDATE))""",
             streams=streams,
         )
 

@@ -68,12 +68,15 @@ _LOCK = """
     SELECT run_id, stream, admitted, due_at, published_at, lease_until, fence, crashes, seq, mail, holding,
         followed, :now AS now
     FROM stepward_work WHERE run_id = ANY(:ids) ORDER BY run_id FOR UPDATE"""
-_WORK = """
-    UPDATE stepward_work SET admitted = r.admitted, due_at = r.due_at, published_at = r.published_at,
-        lease_until = r.lease_until, fence = r.fence, crashes = r.crashes, seq = r.seq, holding = r.holding
-    FROM ROWS(:rows, run_id text, admitted boolean, due_at float8, published_at float8, lease_until float8,
-        fence bigint, crashes bigint, seq bigint, holding text)
-    WHERE stepward_work.run_id = r.run_id"""
+_CHANGING = ("admitted", "due_at", "published_at", "lease_until", "fence", "crashes", "seq", "holding")
+# The rows exist and are locked. As a join, this would read the whole backlog whenever the planner last saw
+# the table empty; an upsert always goes by the key.
+_WORK = f"""
+    INSERT INTO stepward_work (run_id, stream, {", ".join(_CHANGING)})
+    SELECT * FROM ROWS(:rows, run_id text, stream text, admitted boolean, due_at float8, published_at float8,
+        lease_until float8, fence bigint, crashes bigint, seq bigint, holding text)
+    WHERE true ON CONFLICT (run_id) DO UPDATE
+    SET {", ".join(f"{name} = excluded.{name}" for name in _CHANGING)}"""
 _STEPS = """
     INSERT INTO stepward_steps (run_id, seq, kind, data)
     SELECT id, seq, kind, data FROM ROWS(:rows, id text, seq bigint, kind text, data text)"""

@@ -4,6 +4,7 @@ Statements are written for PostgreSQL, with `:name` parameters and these additio
 
 - `:now` is the database's clock, in seconds since the epoch.
 - `= ANY(:ids)` takes a list of strings.
+- `= ANY(ARRAY(SELECT ...))` is `IN (SELECT ...)` that is run once and first, whatever the planner believes.
 - `ROWS(:rows, a text, b bigint)` is a table `r` made from a list of dicts: many rows, one statement.
 - `FOR UPDATE`, with or without `SKIP LOCKED`, is dropped on SQLite, where a writer has the whole file.
 """
@@ -52,7 +53,7 @@ def translate(sql: str, postgres: bool) -> Statement:
     else:
         sql = _ROWS.sub(_sqlite_rows, sql)
         sql = _ANY.sub(r"IN (SELECT value FROM json_each(:\1))", sql)
-        sql = _LOCK.sub("", sql)
+        sql = _LOCK.sub("", sql).replace("= ANY(ARRAY(", "IN (SELECT * FROM (")
     return Statement(sql, _PARAMETER.sub(r"%(\1)s", sql.replace("%", "%%")), as_json, not postgres)
 
 

@@ -9,15 +9,15 @@ from stepward.models.wakeups import Stream, Wakeup
 def renew(tx: Transaction, fences: Mapping[str, int], lease: float) -> list[str]:
     """Return the runs whose lease was renewed. A locked row is being checkpointed, which renews it too."""
     rows = tx.tuples(
-        """UPDATE stepward_work SET lease_until = :now + :lease WHERE run_id IN (
-            SELECT w.run_id FROM ROWS(:rows, id text, fence bigint)
-            JOIN stepward_work w ON w.run_id = r.id AND w.fence = r.fence AND w.lease_until IS NOT NULL
-            FOR UPDATE OF w SKIP LOCKED)
-        RETURNING run_id""",
-        rows=[{"id": run_id, "fence": fence} for run_id, fence in fences.items()],
-        lease=lease,
+        """SELECT run_id, fence FROM stepward_work WHERE run_id = ANY(:ids) AND lease_until IS NOT NULL
+        FOR UPDATE SKIP LOCKED""",
+        ids=list(fences),
     )
-    return [run_id for (run_id,) in rows]
+    ids = [run_id for run_id, fence in rows if fences[run_id] == fence]
+    tx.run(
+        "UPDATE stepward_work SET lease_until = :now + :lease WHERE run_id = ANY(:ids)", ids=ids, lease=lease
+    )
+    return ids
 
 
 def hold_subject(tx: Transaction, run_id: str, fence: int, subject: str) -> bool:
@@ -49,9 +49,9 @@ def expire(tx: Transaction, ids: Collection[str]) -> list[Wakeup]:
     rows = tx.tuples(
         """UPDATE stepward_work
         SET lease_until = NULL, fence = fence + 1, crashes = crashes + 1, published_at = :now
-        WHERE run_id IN (
+        WHERE run_id = ANY(ARRAY(
             SELECT run_id FROM stepward_work WHERE run_id = ANY(:ids) AND lease_until < :now
-            FOR UPDATE SKIP LOCKED)
+            FOR UPDATE SKIP LOCKED))
         RETURNING run_id, stream""",
         ids=ids,
     )
@@ -61,19 +61,19 @@ def expire(tx: Transaction, ids: Collection[str]) -> list[Wakeup]:
 def release_followers(tx: Transaction) -> None:
     """Make due the runs that wait for one that went without knowing of them, or was erased."""
     tx.run(
-        """UPDATE stepward_work SET follows = NULL, due_at = :now WHERE run_id IN (
+        """UPDATE stepward_work SET follows = NULL, due_at = :now WHERE run_id = ANY(ARRAY(
             SELECT run_id FROM stepward_work w WHERE follows IS NOT NULL
-            AND NOT EXISTS (SELECT 1 FROM stepward_work earlier WHERE earlier.run_id = w.follows)
-            FOR UPDATE SKIP LOCKED)"""
+            AND (SELECT 1 FROM stepward_work earlier WHERE earlier.run_id = w.follows) IS NULL
+            FOR UPDATE SKIP LOCKED))"""
     )
 
 
 def republish(tx: Transaction, ids: Collection[str], unclaimed_for: float) -> list[Wakeup]:
     rows = tx.tuples(
-        """UPDATE stepward_work SET published_at = :now WHERE run_id IN (
+        """UPDATE stepward_work SET published_at = :now WHERE run_id = ANY(ARRAY(
             SELECT run_id FROM stepward_work
             WHERE run_id = ANY(:ids) AND admitted AND lease_until IS NULL AND published_at + :wait < :now
-            FOR UPDATE SKIP LOCKED)
+            FOR UPDATE SKIP LOCKED))
         RETURNING run_id, stream""",
         ids=ids,
         wait=unclaimed_for,
