@@ -74,14 +74,14 @@ def test_the_wheel_holds_every_file_and_runs_the_demo(source, tmp_path):
     assert "completed" in run(install(tmp_path, wheel, source), "demo", cwd=tmp_path)
 
 
-def test_a_git_url_installs_the_same_files(source, tmp_path):
+def test_a_git_url_installs_the_same_files_and_runs_the_demo(source, tmp_path):
     repository = shutil.copytree(source, tmp_path / "repository", symlinks=True)
     author = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for command in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
         run("git", *command, cwd=repository)
-    assert "up to date" in run(
-        install(tmp_path, f"git+{repository.as_uri()}", source), "migrate", cwd=tmp_path
-    )
+    stepward = install(tmp_path, f"git+{repository.as_uri()}", source)
+    assert "up to date" in run(stepward, "migrate", cwd=tmp_path)
+    assert "completed" in run(stepward, "demo", cwd=tmp_path)
 
 
 def test_every_dependency_and_each_of_theirs_is_pinned_within_its_range():
