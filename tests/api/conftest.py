@@ -1,17 +1,18 @@
 """A real server on a thread, over the real engine. Tests share both, each with a tenant of its own."""
 
-import threading
-import uuid
 from contextlib import ExitStack, contextmanager
 
-import httpx
 import pytest
 
 from stepward import Approval, write
-from stepward.producers.api import create_app, server
+from stepward.producers.api import create_app
 from stepward.testing import call
+from tests.support import sites
 from tests.support.inline import inline
 from tests.support.shop import DONE, TICKET, refund_tool, shop
+from tests.support.sites import connected, serving
+
+client, tenant = sites.client, sites.tenant
 
 RUNS = "/v1/flows/shop/runs"
 SCRIPTS = {
@@ -43,27 +44,6 @@ def ticket(kind="plain"):
 
 
 @contextmanager
-def serving(app, client):
-    running = server.Server(app, client)
-    with server.listen("127.0.0.1", 0) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=running.run, args=([listener],), daemon=True)
-        thread.start()
-        try:
-            yield url
-        finally:
-            running.should_exit = True
-            thread.join()
-
-
-@contextmanager
-def connected(url, token=None):
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    with httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False) as http:
-        yield http
-
-
-@contextmanager
 def open_site(folder, postgres=None):
     ledger = []
     with inline([desk(ledger)], folder, postgres, script) as site:
@@ -77,16 +57,6 @@ def site(request, tmp_path_factory):
     postgres = request.getfixturevalue("postgres") if request.param == "postgres" else None
     with open_site(tmp_path_factory.mktemp("site"), postgres) as site:
         yield site
-
-
-@pytest.fixture
-def tenant():
-    return f"t-{uuid.uuid4().hex[:8]}"
-
-
-@pytest.fixture
-def client(site, tenant):
-    return site.client.for_tenant(tenant)
 
 
 @pytest.fixture

@@ -11,8 +11,9 @@ from stepward import Conflict, InvalidInput, NotFound, Submission, cli
 from stepward.models.store import deliveries
 from stepward.producers import tokens
 from stepward.testing import Harness
-from tests.api.conftest import RUNS, connected, fields, ticket
+from tests.api.conftest import RUNS, fields, ticket
 from tests.support.shop import flow
+from tests.support.sites import connected
 
 PUBLIC = {"/healthz", "/readyz", "/openapi.json"}
 # The roles besides admin.

@@ -3,8 +3,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stepward.producers.api import create_app
 from stepward.testing import Harness
-from tests.api.conftest import connected, desk, fields, script, serving, ticket
+from tests.api.conftest import desk, fields, script, ticket
 from tests.support.docs import ROOT
+from tests.support.sites import connected, serving
 
 
 @pytest.fixture

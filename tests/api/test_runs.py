@@ -11,7 +11,8 @@ from stepward.models.store.database import Database
 from stepward.producers.api import create_app, intake, plumbing, runs
 from stepward.producers.backend import Backend
 from stepward.settings import Settings
-from tests.api.conftest import RUNS, connected, fields, open_site, serving, ticket, waiting
+from tests.api.conftest import RUNS, fields, open_site, ticket, waiting
+from tests.support.sites import connected, serving
 from tests.support.waiting import until
 
 JSON = {"Content-Type": "application/json"}

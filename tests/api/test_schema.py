@@ -14,7 +14,8 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from stepward import Submission
-from tests.api.conftest import connected, open_site, ticket
+from tests.api.conftest import open_site, ticket
+from tests.support.sites import connected
 
 EXAMPLES = int(os.environ.get("STEPWARD_TEST_EXAMPLES", "6"))
 CHECKS = [

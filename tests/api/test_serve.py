@@ -15,9 +15,10 @@ from fastapi.testclient import TestClient
 
 from stepward.examples import standin
 from stepward.models.migrations import migrate
-from tests.api.conftest import connected, fields, serving
+from tests.api.conftest import fields
 from tests.support.docs import examples
 from tests.support.fleet import Fleet
+from tests.support.sites import connected, serving
 from tests.support.waiting import until
 
 PROJECT = Path(__file__).parent / "project"

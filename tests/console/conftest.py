@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import uuid
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -10,9 +9,12 @@ import pytest
 from stepward import console
 from stepward.models.store import registry
 from stepward.producers.api import create_app
-from tests.api.conftest import connected, serving
 from tests.console import world
+from tests.support import sites
 from tests.support.inline import inline
+from tests.support.sites import connected, serving
+
+client, tenant = sites.client, sites.tenant
 
 
 @contextmanager
@@ -35,16 +37,6 @@ def open_site(folder, postgres=None):
 def site(tmp_path_factory):
     with open_site(tmp_path_factory.mktemp("console")) as site:
         yield site
-
-
-@pytest.fixture
-def tenant():
-    return f"t-{uuid.uuid4().hex[:8]}"
-
-
-@pytest.fixture
-def client(site, tenant):
-    return site.client.for_tenant(tenant)
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from stepward.console import batches, overview, releases, reviews, runs, sessions
-from tests.api.conftest import connected
 from tests.console.conftest import hidden, open_site
 from tests.console.world import ticket
+from tests.support.sites import connected
 
 ANYONE, REVIEWER, PRODUCER = {"producer", "reviewer", "admin"}, {"reviewer", "admin"}, {"producer", "admin"}
 # Which roles of one tenant may. An admin of every tenant always may.

@@ -14,11 +14,11 @@ from stepward.models.store.database import Database
 from stepward.producers import backend
 from stepward.producers.api import create_app
 from stepward.settings import Settings
-from tests.api.conftest import connected, serving
 from tests.console.conftest import hidden
 from tests.console.world import ticket
 from tests.support.docs import examples
 from tests.support.shop import shop
+from tests.support.sites import connected, serving
 
 
 def text(response):

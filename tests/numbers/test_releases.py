@@ -157,13 +157,17 @@ def test_a_rollback_removes_no_approval():
         assert (outcome.release, outcome.status, ledger) == (back, "in_review", [])
 
 
+def approve_after_the_tool_is_gone(harness):
+    harness.run(TICKET)
+    harness.deploy(V2)
+    harness.reviews.approve(harness.review.id, by="ada")
+    harness.resume()
+
+
 def test_an_unfit_worker_leaves_the_step_for_one_that_fits():
     ledger = []
     with Harness(refunding(ledger), REFUND) as harness:
-        harness.run(TICKET)
-        harness.deploy(V2)
-        harness.reviews.approve(harness.review.id, by="ada")
-        harness.resume()
+        approve_after_the_tool_is_gone(harness)
         assert not harness.advance(timedelta(hours=5)).status.settled
         assert (ledger, len(harness.gemini.requests)) == ([], 2)
         gemini = {"base_url": harness.gemini.url, "api_key": "offline", "enterprise": False}
@@ -178,10 +182,7 @@ def test_an_unfit_worker_leaves_the_step_for_one_that_fits():
 def test_with_no_worker_that_fits_the_run_goes_to_review_after_the_grace_period(then):
     ledger = []
     with Harness(refunding(ledger), REFUND) as harness:
-        harness.run(TICKET)
-        harness.deploy(V2)
-        harness.reviews.approve(harness.review.id, by="ada")
-        harness.resume()
+        approve_after_the_tool_is_gone(harness)
         harness.advance(timedelta(hours=6, minutes=1))
         outcome = harness.advance(60)
         assert (outcome.status, outcome.reason, ledger) == ("in_review", "release_unfit", [])
